@@ -1,0 +1,1 @@
+"""MRC, the multipath RDMA transport, on a fabric of network namespaces."""

@@ -1,0 +1,27 @@
+"""How commands print: results to standard output, progress and errors to standard error."""
+
+import json
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+# Names come from users' files, so nothing that is printed is read as markup.
+console = Console(markup=False, highlight=False, emoji=False)
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, allow_nan=False))
+
+
+def table(*columns: str, text: int = 1) -> Table:
+    """A table whose first `text` columns hold words and the rest numbers."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(columns):
+        result.add_column(name, justify="left" if index < text else "right", overflow="fold")
+    return result

@@ -1,0 +1,22 @@
+"""Describes the extension module: every C file in native/, seen through native/mrc.h."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+INCLUDES = [Path("native"), Path("mrc_stack/include")]
+
+ffi = FFI()
+ffi.cdef(re.sub(r"(?m)^#.*$", "", Path("native/mrc.h").read_text(encoding="utf-8")))
+ffi.set_source(
+    "mrc_stack._native",
+    '#include "mrc.h"',
+    sources=sorted(str(path) for path in Path("native").rglob("*.c")),
+    depends=sorted(str(path) for folder in INCLUDES for path in folder.rglob("*.h")),
+    include_dirs=[str(folder) for folder in INCLUDES],
+    define_macros=[("_GNU_SOURCE", None)],
+    # Fused multiply-adds round differently, and results must be the same on every machine.
+    extra_compile_args=["-std=c11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
+    extra_link_args=["-pthread"],
+)

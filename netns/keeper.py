@@ -1,0 +1,252 @@
+"""Builds a fabric's network namespaces, hands over a raw socket in each, and holds them.
+
+Standard input is a Unix socket to the parent. A line of JSON comes in with the wiring; the sockets
+go out, then a line of JSON with the outcome. When the parent's end closes, the keeper exits, and
+since nothing is named or mounted, the kernel removes the rest.
+"""
+
+import ctypes
+import errno
+import fcntl
+import json
+import os
+import select
+import socket
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+CAPABILITIES_NEEDED = 1 << 12 | 1 << 13 | 1 << 21  # NET_ADMIN, NET_RAW, SYS_ADMIN
+ETH_P_ALL, SOL_PACKET, PACKET_IGNORE_OUTGOING = 3, 263, 23
+SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
+SIOCGIFFLAGS, SIOCSIFFLAGS, SIOCGIFINDEX = 0x8913, 0x8914, 0x8933
+IFF_UP, IFF_RUNNING = 0x1, 0x40
+IFREQ_FLAGS, IFREQ_INDEX = struct.Struct("16sH22x"), struct.Struct("16si20x")
+
+BUFFER_BYTES = 2 << 20  # the kernel doubles it
+CARRIER_TIMEOUT_S = 30
+DESCRIPTORS_PER_MESSAGE = 250  # the kernel takes 253
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+class StepError(Exception):
+    """Its arguments are the step that failed and the errno."""
+
+
+@contextmanager
+def step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StepError(name, error.errno) from error
+
+
+def checked(result: int) -> None:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@dataclass
+class Node:
+    name: str
+    namespace: int
+    raw: socket.socket
+    has_ipv6: bool
+
+
+@dataclass
+class Port:
+    node: Node
+    name: str
+    mac: str
+
+    def _ioctl(self, request: int, layout: struct.Struct, value: int = 0) -> int:
+        reply = fcntl.ioctl(self.node.raw, request, layout.pack(self.name.encode(), value))
+        return int(layout.unpack(reply)[1])
+
+    def ifindex(self) -> int:
+        return self._ioctl(SIOCGIFINDEX, IFREQ_INDEX)
+
+    def flags(self) -> int:
+        return self._ioctl(SIOCGIFFLAGS, IFREQ_FLAGS)
+
+    def set_up(self) -> None:
+        self._ioctl(SIOCSIFFLAGS, IFREQ_FLAGS, self.flags() | IFF_UP)
+
+
+def gain_privilege() -> None:
+    """Enters a new user namespace, unless this process may build networks as it is."""
+    status = Path("/proc/self/status").read_bytes().split()
+    effective = int(status[status.index(b"CapEff:") + 1], 16)
+    if effective & CAPABILITIES_NEEDED == CAPABILITIES_NEEDED:
+        return
+    uid, gid = os.geteuid(), os.getegid()
+    with step("user namespace"):
+        checked(libc.unshare(CLONE_NEWUSER))
+    # The user keeps their own ids: as uid 0, tcpdump would try to change user, and fail.
+    with step("id map"):
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+
+
+def open_raw_socket() -> socket.socket:
+    raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL))
+    raw.setsockopt(SOL_PACKET, PACKET_IGNORE_OUTGOING, 1)
+    for forced, capped in (SO_SNDBUFFORCE, socket.SO_SNDBUF), (SO_RCVBUFFORCE, socket.SO_RCVBUF):
+        try:
+            raw.setsockopt(socket.SOL_SOCKET, forced, BUFFER_BYTES)
+        except PermissionError:
+            raw.setsockopt(socket.SOL_SOCKET, capped, BUFFER_BYTES)
+    return raw
+
+
+def disable_ipv6() -> bool:
+    """Turns IPv6 off for this namespace's future ports. Containers mount /proc/sys read-only."""
+    try:
+        Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+    except FileNotFoundError:
+        return not Path("/proc/self/net/if_inet6").exists()
+    except OSError:
+        return False
+    return True
+
+
+def create_node(name: str) -> Node:
+    with step("network namespace"):
+        checked(libc.unshare(CLONE_NEWNET))
+        namespace = os.open("/proc/self/ns/net", os.O_RDONLY)
+    with step("raw socket"):
+        return Node(name, namespace, open_raw_socket(), has_ipv6=not disable_ipv6())
+
+
+@contextmanager
+def netlink() -> Iterator[Any]:
+    """pyroute2 in the current namespace. It is slow to import, so a refusal comes before it."""
+    from pyroute2 import IPRoute, NetlinkError  # type: ignore[import-untyped]
+
+    try:
+        with IPRoute(groups=0) as route:
+            yield route
+    except NetlinkError as error:
+        raise OSError(error.code, str(error)) from error
+
+
+def describe(port: Port, mtu: int) -> dict[str, object]:
+    return {
+        "ifname": port.name,
+        "address": port.mac,
+        "mtu": mtu,
+        "net_ns_fd": port.node.namespace,
+        # A new port's state is "unknown", which counts as running before it can carry a frame.
+        "operstate": "DORMANT",
+    }
+
+
+def withhold_addresses(node: Node, ports: list[Port]) -> None:
+    """Where IPv6 cannot be turned off, a port without an address is just as silent."""
+    checked(libc.setns(node.namespace, CLONE_NEWNET))
+    no_address = {"attrs": [("AF_INET6", {"attrs": [("IFLA_INET6_ADDR_GEN_MODE", 1)]})]}
+    with netlink() as route:
+        for port in ports:
+            if port.node is node:
+                route.link("set", index=port.ifindex(), IFLA_AF_SPEC=no_address)
+
+
+def bring_up(nodes: list[Node], ports: list[Port]) -> None:
+    """Returns once every port can send. Until a kernel worker has seen its carrier, it drops."""
+    for node in nodes:
+        if node.has_ipv6:
+            withhold_addresses(node, ports)
+    for port in ports:
+        port.set_up()
+    deadline = time.monotonic() + CARRIER_TIMEOUT_S
+    for port in ports:
+        while not port.flags() & IFF_RUNNING:
+            if time.monotonic() > deadline:
+                raise OSError(errno.ETIMEDOUT, "no carrier")
+            time.sleep(0.001)
+    # The worker sets that flag just before it starts the queue, under a lock that this takes too.
+    ports[-1].set_up()
+
+
+class Keeper:
+    def __init__(self, parent: socket.socket) -> None:
+        self.parent = parent
+        self.nodes: list[Node] = []
+
+    def stop_if_abandoned(self) -> None:
+        if select.select([self.parent], [], [], 0)[0]:
+            raise ConnectionAbortedError
+
+    def build(self, wiring: dict[str, Any]) -> dict[str, object]:
+        gain_privilege()
+        for name in wiring["nodes"]:
+            self.stop_if_abandoned()
+            self.nodes.append(create_node(name))
+        pairs = []
+        for veth in wiring["veths"]:
+            a, b = self.nodes[veth["a"]], self.nodes[veth["b"]]
+            pairs.append((Port(a, b.name, veth["mac_a"]), Port(b, a.name, veth["mac_b"])))
+        ports = [port for pair in pairs for port in pair]
+        if pairs:
+            with step("veth"):
+                self.connect(pairs, wiring["mtu"])
+            with step("link"):
+                bring_up(self.nodes, ports)
+        return {
+            "ifindexes": [(near.ifindex(), far.ifindex()) for near, far in pairs],
+            "namespaces": [(n.namespace, os.fstat(n.namespace).st_ino) for n in self.nodes],
+        }
+
+    def connect(self, pairs: list[tuple[Port, Port]], mtu: int) -> None:
+        with netlink() as route:
+            # The kernel reports carrier up to a second late if both ends have the same index. It
+            # numbers the far ends from 2, so the near ends start beyond their reach.
+            for index, (near, far) in enumerate(pairs, start=len(pairs) + 2):
+                self.stop_if_abandoned()
+                peer = describe(far, mtu)
+                route.link("add", kind="veth", index=index, peer=peer, **describe(near, mtu))
+
+    def serve(self) -> None:
+        with self.parent.makefile("rb") as lines:
+            request = lines.readline()
+        if not request.endswith(b"\n"):
+            return
+        try:
+            outcome = self.build(json.loads(request))
+            descriptors = [node.raw.fileno() for node in self.nodes]
+            with step("hand-over"):
+                for first in range(0, len(descriptors), DESCRIPTORS_PER_MESSAGE):
+                    batch = descriptors[first : first + DESCRIPTORS_PER_MESSAGE]
+                    socket.send_fds(self.parent, [b" "], batch)
+        except StepError as error:
+            outcome = {"failed": error.args}
+        self.parent.sendall(json.dumps(outcome).encode() + b"\n")
+        self.parent.recv(1)
+
+    def close(self) -> None:
+        """The last close of a packet socket sleeps for some 12 ms, so all sleep together."""
+        with ThreadPoolExecutor(128) as pool, suppress(RuntimeError):  # at the limit on threads
+            for node in self.nodes:
+                pool.submit(node.raw.close)
+
+
+def main() -> None:
+    keeper = Keeper(socket.socket(fileno=sys.stdin.fileno()))
+    with suppress(ConnectionError):
+        keeper.serve()
+    keeper.close()
+    os._exit(0)  # the parent is waiting, and there is nothing to flush
+
+
+if __name__ == "__main__":
+    main()

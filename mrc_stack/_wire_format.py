@@ -1,0 +1,80 @@
+"""The numbers of the MRC wire format and its iCRC, for Python code that reads or builds frames."""
+
+import zlib
+from enum import IntEnum
+
+# The specification's table gives the first port and its text the second; both are in use.
+UDP_PORTS = (4791, 4971)
+BTH_BYTES = 12
+ICRC_BYTES = 4
+PSN_MODULUS = 1 << 24
+ECN_CE = 3
+DSCP_TRIMMED = 12
+DSCP_TRIMMED_LASTHOP = 16
+
+
+class Opcode(IntEnum):
+    """Table 6-2 and Table 7-6."""
+
+    WRITE_FIRST = 0xC6
+    WRITE_MIDDLE = 0xC7
+    WRITE_LAST = 0xC8
+    WRITE_LAST_IMM = 0xC9
+    WRITE_ONLY = 0xCA
+    WRITE_ONLY_IMM = 0xCB
+    ACKNOWLEDGE = 0xD1
+    ENDPOINT_REQUEST = 0xD8
+    ENDPOINT_RESPONSE = 0xD9
+    SACK = 0xDC
+    NACK = 0xDD
+    PROBE = 0xDE
+
+
+class NackReason(IntEnum):
+    """Table 7-3."""
+
+    TRIMMED = 0x01
+    TRIMMED_LASTHOP = 0x02
+    NO_BITMAP = 0x06
+    NO_PKT_BUFFER = 0x07
+    NO_RESOURCE = 0x0A
+    PSN_OOR_WINDOW = 0x0B
+    UNEXP_EVENT = 0x19
+
+
+class Syndrome(IntEnum):
+    """What an Acknowledge packet reports."""
+
+    ACK = 0x1F
+    NAK_INVALID_REQUEST = 0x61
+    NAK_REMOTE_ACCESS = 0x62
+    NAK_REMOTE_OPERATIONAL = 0x63
+
+
+# InfiniBand names a transport by the opcode's top three bits, and MRC's are 110.
+MRC_OPCODES = range(0xC0, 0xE0)
+WRITES = range(Opcode.WRITE_FIRST, Opcode.WRITE_ONLY_IMM + 1)
+WRITES_WITH_IMM = (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
+
+
+def sacked_psns(cack_psn: int, sack_offset: int, bitmap: int) -> list[int]:
+    """The PSNs above `cack_psn` that a SACK's bitmap reports as arrived."""
+    return [
+        (cack_psn + sack_offset + bit) % PSN_MODULUS
+        for bit in range(64)
+        if bitmap >> bit & 1 and sack_offset + bit > 0
+    ]
+
+
+def icrc(packet: bytes) -> int:
+    """The invariant CRC of `packet`, which runs from the inner IP header up to the iCRC."""
+    masked = bytearray(packet)
+    if packet[0] >> 4 == 6:
+        udp = 40
+        masked[0:4] = b"\x6f\xff\xff\xff"
+        masked[7] = 0xFF
+    else:
+        udp = (packet[0] & 0x0F) * 4
+        masked[1] = masked[8] = masked[10] = masked[11] = 0xFF
+    masked[udp + 6] = masked[udp + 7] = masked[udp + 12] = 0xFF
+    return zlib.crc32(masked, zlib.crc32(b"\xff" * 8))

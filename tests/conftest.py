@@ -1,0 +1,56 @@
+"""Rules for the whole suite: seeded property tests, and when a test may be skipped."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import trio
+
+from mrc_stack._namespaces import open_namespaces
+from mrc_stack._refusals import RefusedError
+from wiring import ring
+
+INTEGRATION = Path(__file__).parent / "integration"
+
+# No deadline: a busy machine must not fail a test.
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("quick")
+
+
+async def build_a_ring():
+    async with open_namespaces(ring(3)):
+        pass
+
+
+def pytest_collection_modifyitems(items):
+    """Only the kernel's refusal is a reason to skip; a keeper that breaks must fail."""
+    if integration := [item for item in items if INTEGRATION in item.path.parents]:
+        try:
+            trio.run(build_a_ring)
+        except RefusedError as error:
+            for item in integration:
+                item.add_marker(pytest.mark.skip(reason=str(error)))
+
+
+def fail_if_skipped_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"With CI=true nothing may be skipped. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped_in_ci((yield))

@@ -17,6 +17,7 @@ STEPS = {
     "link": "bring a veth up",
     "hand-over": "pass the raw sockets to this process",
 }
+PROC = Path("/proc")
 DENIED = (errno.EPERM, errno.EACCES)
 MEMORY_WIRE = "Or use --wire memory, which needs no namespaces and gives the same results."
 
@@ -26,19 +27,19 @@ class RefusedError(MachineError):
 
     def __init__(self, step: str, code: int) -> None:
         super().__init__(step, code)
-        self.step, self.code = step, code
+        self.step = step
         self.by_apparmor = code in DENIED and _apparmor_restricts()
-        self.cause, self.remedy = _explain(step, code, self.by_apparmor)
+        cause, self.remedy = _explain(step, code, self.by_apparmor)
+        self.reason = f"cannot {STEPS[step]} ({os.strerror(code)}): {cause}"
 
     def __str__(self) -> str:
-        failure = f"cannot {STEPS[self.step]} ({os.strerror(self.code)})"
-        return f"{failure}: {self.cause}. {self.remedy}. {MEMORY_WIRE}"
+        return f"{self.reason}. {self.remedy}. {MEMORY_WIRE}"
 
 
 def _read(path: str) -> str:
     """A file in /proc, or nothing on a kernel that lacks it."""
     with suppress(OSError):
-        return Path("/proc", path).read_text(errors="replace").strip()
+        return (PROC / path).read_text(errors="replace").strip()
     return ""
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import hypothesis
 import pytest
 import trio
+from wiring import ring
 
 from mrc_stack._namespaces import open_namespaces
 from mrc_stack._refusals import RefusedError
-from wiring import ring
 
 INTEGRATION = Path(__file__).parent / "integration"
 

@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from mrc_stack._cli.doctor import doctor
 from mrc_stack._cli.output import errors
+from mrc_stack._cli.plan import plan
 from mrc_stack._errors import MrcError
 
 app = typer.Typer(
@@ -14,6 +16,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+app.command()(plan)
+app.command()(doctor)
 
 
 @app.callback()

@@ -1,0 +1,143 @@
+"""`mrc plan`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from mrc_stack import _plan
+from mrc_stack._cli.output import JsonOption, console, print_json, table
+
+
+def plan(
+    gpus: Annotated[int, Option(help="GPUs in all, each with one NIC.")],
+    planes: Annotated[
+        list[int] | None, Option(help="Planes to compare; repeat it.", show_default="1, 2, 4, 8")
+    ] = None,
+    switch_tbps: Annotated[float, Option(help="A switch's capacity.")] = 51.2,
+    nic_gbps: Annotated[float, Option(help="A NIC's rate, over all planes.")] = 800,
+    link_failures_per_year: Annotated[
+        float | None, Option(help="Of each link. Adds an estimate of the GPU-hours lost.")
+    ] = None,
+    outage_minutes: Annotated[float, Option(help="How long a failed link stays down.")] = 1,
+    restart_minutes: Annotated[float, Option(help="What restarting the job costs.")] = 10,
+    reconverge_seconds: Annotated[float, Option(help="Until routes avoid a dead link.")] = 1,
+    communication_percent: Annotated[
+        float, Option(help="The part of a step that waits for the network.")
+    ] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """Size a real fabric: tiers, switches, optics, hops, and the cost of failures."""
+    hardware = _plan.Hardware(switch_tbps, nic_gbps)
+    failures = _plan.Failures(
+        link_failures_per_year or 0,
+        outage_minutes,
+        restart_minutes,
+        reconverge_seconds,
+        communication_percent,
+    )
+    fabrics = _plan.designs(hardware, gpus, planes)
+    largest = _plan.largest(hardware, [fabric.planes for fabric in fabrics])
+    estimate = link_failures_per_year is not None
+    losses = _plan.losses(fabrics, failures) if estimate else []
+    if as_json:
+        print_json(
+            {
+                "hardware": asdict(hardware),
+                "designs": [asdict(fabric) for fabric in fabrics],
+                "largest": [asdict(fabric) for fabric in largest],
+                "losses": [asdict(loss) for loss in losses],
+                "assumptions": failures.assumptions() if estimate else [],
+            }
+        )
+        return
+    console.print(
+        f"{gpus:,} GPUs with {nic_gbps:g} Gb/s NICs and {switch_tbps:g} Tb/s switches, "
+        "at full bisection"
+    )
+    _show_designs(fabrics)
+    _show_largest(largest, nic_gbps)
+    if estimate:
+        _show_losses(losses, failures)
+    else:
+        console.print("\nFor the GPU-hours lost under each transport: --link-failures-per-year 0.1")
+
+
+def _show(title: str, columns: list[str], rows: list[list[str]], text: int = 0) -> None:
+    shown = table(*columns, text=text)
+    for row in rows:
+        shown.add_row(*row)
+    if rows:
+        console.print(f"\n{title}", style="bold")
+        console.print(shown)
+
+
+def _show_designs(fabrics: list[_plan.Design]) -> None:
+    _show(
+        "What it takes",
+        ["Planes", "Port Gb/s", "Ports", "Tiers", "Switches", "Optics", "Switch hops"],
+        [
+            [
+                f"{n:,.10g}"
+                for n in (f.planes, f.port_gbps, f.radix, f.tiers, f.switches, f.optics, f.hops)
+            ]
+            for f in fabrics
+        ],
+    )
+    _show(
+        "What one failure takes away",
+        ["Planes", "A NIC's link", "A leaf's uplink", "A leaf"],
+        [
+            [
+                str(f.planes),
+                f"{f.nic_link_loss_percent:.3g}% of that NIC",
+                f"{f.uplink_loss_percent:.2g}% of its uplinks" if f.uplink_loss_percent else "-",
+                f"{f.nic_link_loss_percent:.3g}% of {f.gpus_per_leaf:,} NICs",
+            ]
+            for f in fabrics
+        ],
+    )
+
+
+def _show_largest(fabrics: list[_plan.Design], nic_gbps: float) -> None:
+    _show(
+        "How far two and three tiers reach",
+        [
+            "Planes",
+            "Tiers",
+            "Most GPUs",
+            "Switches per 1,024 GPUs",
+            f"{nic_gbps:g}G optics per GPU",
+        ],
+        [
+            [
+                str(f.planes),
+                str(f.tiers),
+                f"{f.gpus:,}",
+                f"{1024 * f.switches / f.gpus:.0f}",
+                str(f.optics // f.gpus),
+            ]
+            for f in fabrics
+        ],
+    )
+
+
+def _show_losses(losses: list[_plan.Loss], failures: _plan.Failures) -> None:
+    _show(
+        "What link failures cost: an estimate, not a measurement",
+        ["Transport", "Planes", "Failures a day", "GPU-hours lost a day", "Of all GPU time"],
+        [
+            [
+                loss.transport,
+                str(loss.planes),
+                f"{loss.failures_per_day:,.1f}",
+                f"{loss.gpu_hours_per_day:,.0f}",
+                f"{loss.percent:.2f}%",
+            ]
+            for loss in losses
+        ],
+        text=1,
+    )
+    console.print("\nAssumptions", style="bold")
+    for assumption in failures.assumptions():
+        console.print(f"- {assumption}", soft_wrap=True)

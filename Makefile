@@ -23,7 +23,7 @@ lint: lint-python lint-c
 lint-python: .venv/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	$(BIN)/mypy mrc_stack netns $(wildcard tools/*.py)
 
 lint-c: .venv/has-lint
 	@echo "clang-format"; $(BIN)/clang-format --dry-run --Werror $(C_FILES)

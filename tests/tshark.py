@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 DISSECTOR = Path(__file__).parents[1] / "mrc_stack" / "_wireshark" / "mrc.lua"
+NOBODY = 65534
 
 
 def run(capture, *arguments, home=None):
@@ -16,18 +17,26 @@ def run(capture, *arguments, home=None):
     program = shutil.which(os.environ.get("MRC_TSHARK", "tshark"))
     if program is None:
         pytest.skip("tshark is not installed")
-    if home is None:
-        arguments = (
-            *("-X", f"lua_script:{DISSECTOR}", "-o", "udp.ignore_ipv6_zero_checksum:TRUE"),
-            *arguments,
-        )
-    with tempfile.TemporaryDirectory() as empty:
+    # Wireshark runs no user's Lua for root, so root hands copies of the files to `nobody`.
+    user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as room:
+        if home is None:
+            script = shutil.copy(DISSECTOR, room)
+            zero_checksum = "udp.ignore_ipv6_zero_checksum:TRUE"
+            arguments = ("-X", f"lua_script:{script}", "-o", zero_checksum, *arguments)
+        else:
+            shutil.copytree(home, room, dirs_exist_ok=True)
+        copy = shutil.copyfile(capture, Path(room, "capture"))
+        for path in [Path(room), *Path(room).rglob("*")]:
+            path.chmod(0o755)
         done = subprocess.run(
-            [program, "-r", str(capture), *arguments],
-            env={"HOME": str(home or empty), "PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8"},
+            [program, "-r", copy, *arguments],
+            env={"HOME": room, "PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8"},
+            cwd=room,
             capture_output=True,
             text=True,
             timeout=120,
+            **user,
         )
     assert done.returncode == 0, done.stderr
     assert "Lua" not in done.stderr, done.stderr
@@ -47,3 +56,17 @@ def fields(capture, *names, where="", options=()):
 def count(capture, where, options=()):
     """How many frames match a display filter."""
     return len(fields(capture, "frame.number", where=where, options=options))
+
+
+def wire_fields(capture, names):
+    """For each frame, those of the fields that it has, named and written as in wire.json."""
+
+    def value(name, text):
+        is_text = name in ("reth.va", "seth.sack_bitmap", "payload.data") or ":" in text
+        return text if is_text else int(text, 0)
+
+    rows = fields(capture, *(f"mrc.{name}" for name in names))
+    return [
+        {name: value(name, row[f"mrc.{name}"]) for name in names if row[f"mrc.{name}"]}
+        for row in rows
+    ]

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from mrc_stack._cli import explain, wireshark
 from mrc_stack._cli.doctor import doctor
 from mrc_stack._cli.output import errors
 from mrc_stack._cli.plan import plan
@@ -19,6 +20,8 @@ app = typer.Typer(
 
 app.command()(plan)
 app.command()(doctor)
+app.command()(explain.explain)
+app.add_typer(wireshark.app, name="wireshark")
 
 
 @app.callback()

@@ -1,0 +1,92 @@
+"""`mrc explain`: what happened, from a capture alone."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mrc_stack._cli.output import JsonOption, print_json
+from mrc_stack._errors import InputError
+from mrc_stack._wire_format import DSCP_TRIMMED, DSCP_TRIMMED_LASTHOP, PSN_MODULUS, UDP_PORTS
+
+_FABRIC = "The fabric's conventions"
+
+
+def _number(option: str, text: str) -> int:
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,6}|[0-9]{1,8}", text):
+        number = int(text, 16 if "x" in text.lower() else 10)
+        if number < PSN_MODULUS:
+            return number
+    raise InputError(f"{option} {text}: give a number of up to 24 bits, such as 258 or 0x102")
+
+
+def _bits(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,2}):([0-9]{1,2})", text)
+    if not match or not 31 >= int(match[1]) >= int(match[2]):
+        raise InputError(f"--plane-bits {text}: give HIGH:LOW within 31:0, such as 27:24")
+    return int(match[1]), int(match[2])
+
+
+def explain(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="pcap or pcapng; several are merged by time."),
+    ],
+    qp: Annotated[
+        str | None, typer.Option(metavar="N", help="With --psn: follow one packet hop by hop.")
+    ] = None,
+    psn: Annotated[str | None, typer.Option(metavar="N", help="The packet to follow.")] = None,
+    port: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1,
+            max=65535,
+            help="UDP destination port; may be repeated.",
+            show_default="4791 and 4971",
+            rich_help_panel=_FABRIC,
+        ),
+    ] = None,
+    dscp_trimmed: Annotated[
+        int, typer.Option(min=0, max=63, help="DSCP of trimmed packets.", rich_help_panel=_FABRIC)
+    ] = DSCP_TRIMMED,
+    dscp_trimmed_lasthop: Annotated[
+        int, typer.Option(min=0, max=63, help="The same at the last hop.", rich_help_panel=_FABRIC)
+    ] = DSCP_TRIMMED_LASTHOP,
+    plane_bits: Annotated[
+        str,
+        typer.Option(
+            metavar="HIGH:LOW", help="The EV bits that name the plane.", rich_help_panel=_FABRIC
+        ),
+    ] = "27:24",
+    plane_per_file: Annotated[
+        bool,
+        typer.Option(
+            "--plane-per-file",
+            help="The first file is plane 0, and so on, whatever the EVs.",
+            rich_help_panel=_FABRIC,
+        ),
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Tell the story of a capture: flows, planes, trims, retransmissions and path changes."""
+    from mrc_stack._explain import flows, follow, packets, story, text
+
+    if (qp is None) != (psn is None):
+        raise InputError("--qp and --psn name a packet together; give both, or neither")
+    wanted = None if qp is None or psn is None else (_number("--qp", qp), _number("--psn", psn))
+    if len({file.resolve() for file in files}) < len(files):
+        raise InputError("a file is named twice, which would count its packets twice; name it once")
+    options = packets.Options(
+        port or UDP_PORTS, dscp_trimmed, dscp_trimmed_lasthop, _bits(plane_bits), plane_per_file
+    )
+    capture = packets.Capture(files, options)
+    if not capture.packets:
+        raise capture.damage() or capture.absence()
+    found = flows.sort_into_flows(capture.packets)
+    if wanted:
+        (print_json if as_json else text.print_life)(follow.follow(capture, found, *wanted))
+    else:
+        (print_json if as_json else text.print_story)(story.tell(capture, found))
+    if error := capture.damage():
+        raise error

@@ -1,0 +1,164 @@
+"""The story of a whole capture, as plain data."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mrc_stack._explain import paths
+from mrc_stack._explain.flows import NEEDED_BYTES, TRIM_REASONS, Flow, name_of
+from mrc_stack._explain.packets import Capture, Packet, Sighting
+from mrc_stack._wire_format import Opcode, Syndrome
+
+_TOTALS = ("packets", "bytes", "retransmits", "trim_nacks", "other_nacks", "sacks", "probes")
+
+
+def identity(capture: Capture, flow: Flow) -> dict[str, Any]:
+    return {"src": capture.host(flow.src), "dst": capture.host(flow.dst), "qp": flow.qp}
+
+
+def tell(capture: Capture, flows: list[Flow]) -> dict[str, Any]:
+    summaries: list[dict[str, Any]] = []
+    events = list(_port_events(capture))
+    lost: set[Packet] = set()
+    for flow in flows:
+        repeats = flow.repeats()
+        causes = [flow.cause(earlier) for earlier, _ in repeats]
+        lost.update(
+            earlier
+            for (earlier, _), cause in zip(repeats, causes, strict=True)
+            if earlier and cause == "unanswered"
+        )
+        used = paths.by_path(capture, flow)
+        summaries.append(
+            _summary(capture, flow)
+            | {
+                "retransmit_causes": dict(Counter(causes).most_common()),
+                "paths": {name: len(uses) for name, uses in sorted(used.items())},
+            }
+        )
+        happened = [*paths.changes(capture, flow, used, lost), *_naks(capture, flow)]
+        events += [event | identity(capture, flow) for event in happened]
+
+    packets = capture.packets
+    places = {
+        "trimmed": _places(capture, (packet.trimmed for packet in packets)),
+        "ecn_marked": _places(capture, (packet.marked for packet in packets)),
+        "bad_icrc": _places(capture, (packet.corrupt for packet in packets)),
+    }
+    last_seen = _places(capture, (packet.sightings[-1] for packet in packets if packet in lost))
+    return {
+        "format": 1,
+        "files": [{"path": str(file.path), "frames": file.frames} for file in capture.files],
+        "frames": capture.counts.total(),
+        "mrc_frames": capture.counts["mrc"],
+        "mrc_packets": len(packets),
+        "duration_us": capture.microseconds(capture.end_ns),
+        "flows": summaries,
+        "planes": _planes(flows, lost),
+        "places": places | {"unanswered": last_seen},
+        "totals": {name: sum(flow[name] for flow in summaries) for name in _TOTALS}
+        | {name: sum(counts.values()) for name, counts in places.items()},
+        "events": sorted(events, key=lambda event: event["time_us"]),
+        "notes": list(_notes(capture, summaries)),
+    }
+
+
+def _summary(capture: Capture, flow: Flow) -> dict[str, Any]:
+    replies = [*(sack.packet for sack in flow.sacks), *(nack.packet for nack in flow.nacks)]
+    # Probes of a dead path go on after the data, and are no part of how long that took.
+    timed = [*flow.writes, *flow.acks] or [*flow.probes, *replies]
+    start_ns = min(packet.time_ns for packet in timed)
+    duration_ns = max(packet.sightings[-1].time_ns for packet in timed) - start_ns
+    size = sum(sends[0].payload_bytes for sends in flow.sends.values())
+    trim_nacks = sum(nack.reason in TRIM_REASONS for nack in flow.nacks)
+    openers = (Opcode.WRITE_FIRST, Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)
+    # Planes race, so the packet that opens a message need not be the first one seen.
+    opened = any(packet.opcode in openers and not packet.rtx for packet in flow.writes[:16])
+    return identity(capture, flow) | {
+        "requestor_qp": flow.requestor_qp,
+        "start_us": capture.microseconds(start_ns),
+        "duration_us": duration_ns / 1000,
+        "mid_flow": not opened,
+        "bytes": size,
+        "goodput_gbps": size * 8 / duration_ns if duration_ns else None,
+        "packets": sum(not sends[0].rtx for sends in flow.sends.values()),
+        "retransmits": sum(packet.rtx for packet in flow.writes),
+        "trimmed": sum(bool(packet.trimmed) for packet in flow.writes),
+        "ecn_marked": sum(bool(packet.marked) for packet in flow.writes),
+        "trim_nacks": trim_nacks,
+        "other_nacks": len(flow.nacks) - trim_nacks,
+        "sacks": len(flow.sacks),
+        "acks": len(flow.acks),
+        "probes": len(flow.probes),
+        "planes": sorted({packet.plane for packet in flow.writes}),
+    }
+
+
+def _planes(flows: list[Flow], lost: set[Packet]) -> list[dict[str, int]]:
+    planes: dict[int, list[Packet]] = {}
+    for flow in flows:
+        for packet in flow.writes:
+            planes.setdefault(packet.plane, []).append(packet)
+    return [
+        {
+            "plane": plane,
+            "writes": len(writes),
+            "bytes": sum(packet.payload_bytes for packet in writes),
+            "trimmed": sum(bool(packet.trimmed) for packet in writes),
+            "ecn_marked": sum(bool(packet.marked) for packet in writes),
+            "unanswered": sum(packet in lost for packet in writes),
+        }
+        for plane, writes in sorted(planes.items())
+    ]
+
+
+def _places(capture: Capture, sightings: Iterable[Sighting | None]) -> dict[str, int]:
+    return dict(Counter(capture.place(seen) for seen in sightings if seen).most_common())
+
+
+def _naks(capture: Capture, flow: Flow) -> Iterator[dict[str, Any]]:
+    reported = set()
+    for ack in flow.acks:
+        syndrome = ack.header[0]
+        if syndrome > Syndrome.ACK and (ack.psn, syndrome) not in reported:
+            reported.add((ack.psn, syndrome))
+            time_us, name = capture.microseconds(ack.time_ns), name_of(Syndrome, syndrome)
+            yield {"time_us": time_us, "kind": "nak", "psn": ack.psn, "syndrome": name}
+
+
+def _port_events(capture: Capture) -> Iterator[dict[str, Any]]:
+    """Port status updates, where they differ from the sender's last."""
+    masks: dict[bytes, int] = {}
+    for packet in capture.packets:
+        if packet.opcode != Opcode.ENDPOINT_REQUEST or len(packet.header) < 8 or packet.corrupt:
+            continue
+        mask = int.from_bytes(packet.header[4:8])
+        if packet.header[1] & 3 == 0 and masks.get(packet.src) != mask:
+            masks[packet.src] = mask
+            yield {
+                "time_us": capture.microseconds(packet.time_ns),
+                "kind": "port",
+                "src": capture.host(packet.src),
+                "planes_up": [plane for plane in range(32) if mask >> plane & 1],
+            }
+
+
+def _notes(capture: Capture, flows: list[dict[str, Any]]) -> Iterator[str]:
+    counts = capture.counts
+    if late := sum(flow["mid_flow"] for flow in flows):
+        yield f"Flows that began before the capture, and count only from there: {late}."
+    for dscp, frames in capture.short_dscps.most_common(2):
+        yield (
+            f"Frames with DSCP {dscp} that are shorter than their UDP length: {frames}. "
+            f"If switches trimmed them, give --dscp-trimmed {dscp}."
+        )
+    if counts["too_short"]:
+        yield (
+            f"Frames left out because they end before their BTH does: {counts['too_short']}. "
+            "A snap length of 256 keeps every header."
+        )
+    cut = sum(len(packet.header) < NEEDED_BYTES.get(packet.opcode, 0) for packet in capture.packets)
+    if cut:
+        yield f"SACKs and NACKs left out because the snap length cut their headers: {cut}."
+    if others := counts["other"] + counts["roce"] + counts["unknown_link"]:
+        yield f"Frames that are not MRC: {others}."

@@ -1,0 +1,700 @@
+-- Wireshark dissector for OCP Multipath Reliable Connection 1.0. Runs on Lua 5.2 to 5.4.
+-- It is one file so that it can be copied to any plugin folder, or given to -X lua_script:.
+
+set_plugin_info({ version = "1.0", description = "OCP Multipath Reliable Connection" })
+
+local mrc = Proto("mrc", "Multipath Reliable Connection")
+local floor, format = math.floor, string.format
+
+local PSNS = 0x1000000
+local BTH_BYTES, ICRC_BYTES, UDP_BYTES = 12, 4, 8
+local ACK, REQUEST, RESPONSE, SACK, NACK, PROBE = 0xD1, 0xD8, 0xD9, 0xDC, 0xDD, 0xDE
+
+mrc.prefs.ports = Pref.range("UDP ports", "4791,4971", "Destination ports that carry MRC", 65535)
+mrc.prefs.dscp_trimmed = Pref.uint("DSCP of trimmed packets", 12, "DSCP_TRIMMED")
+mrc.prefs.dscp_trimmed_lasthop =
+  Pref.uint("DSCP of packets trimmed at the last hop", 16, "DSCP_TRIMMED_LASTHOP")
+mrc.prefs.plane_bits =
+  Pref.string("Plane bits", "27:24", "The bits of an EV that name its plane; empty if none do")
+mrc.prefs.check_icrc = Pref.bool("Check the iCRC", true, "Turn off to load large captures faster")
+
+---------------------------------------------------------------------------------------------------
+-- The format
+
+local OPCODES = {
+  [0xC6] = "Write First", [0xC7] = "Write Middle", [0xC8] = "Write Last",
+  [0xC9] = "Write Last with Immediate", [0xCA] = "Write Only",
+  [0xCB] = "Write Only with Immediate", [ACK] = "Acknowledge", [REQUEST] = "Endpoint Request",
+  [RESPONSE] = "Endpoint Response", [SACK] = "SACK", [NACK] = "NACK",
+  [PROBE] = "Reliability Probe",
+}
+local REASONS = {
+  [0x01] = "TRIMMED", [0x02] = "TRIMMED_LASTHOP", [0x06] = "NO_BITMAP", [0x07] = "NO_PKT_BUFFER",
+  [0x0A] = "NO_RESOURCE", [0x0B] = "PSN_OOR_WINDOW", [0x19] = "UNEXP_EVENT",
+}
+local SYNDROMES = {
+  [0x1F] = "ACK", [0x61] = "Invalid request", [0x62] = "Remote access error",
+  [0x63] = "Remote operational error",
+}
+local MARKS = { [0] = "None", "SKIP_ONCE", "ALWAYS_SKIP", "Reserved" }
+local OPS = { [0] = "Port status update", "EV probe" }
+local ECN = { [0] = "Not-ECT", "ECT(1)", "ECT(0)", "CE" }
+local YES = { [0] = "No", "Yes" }
+
+local fields = {}
+local LAYOUTS = {}
+
+-- A row is { name, label, first byte, bytes }, then bits = { high, low } if it has only those,
+-- and how to show it: hex, signed, names, or a ProtoField kind that is no integer.
+local function layout(header, title, size, rows)
+  fields[header] = ProtoField.none("mrc." .. header, title)
+  for _, row in ipairs(rows) do
+    local name, bytes = header .. "." .. row[1], row[4]
+    if row.bits then
+      row.unit, row.span = floor(2 ^ row.bits[2]), floor(2 ^ (row.bits[1] - row.bits[2] + 1))
+    end
+    if row.kind then
+      row.field = ProtoField[row.kind]("mrc." .. name, row[2])
+    else
+      row.field = ProtoField[(row.signed and "int" or "uint") .. 8 * bytes]("mrc." .. name, row[2],
+        row.hex and base.HEX or base.DEC, row.names, row.bits and (row.span - 1) * row.unit)
+    end
+    fields[name] = row.field
+  end
+  LAYOUTS[header] = { size = size, rows = rows }
+end
+
+local function with_timestamp(at, rows)
+  rows[#rows + 1] = { "tx_timestamp", "Timestamp", at, 2 }
+  rows[#rows + 1] = { "tsr", "Timestamp unit", at + 2, 2, bits = { 15, 15 },
+    names = { [0] = "128 ns", "Private to the sender" } }
+  rows[#rows + 1] = { "ftype", "Timestamp present", at + 2, 2, bits = { 3, 0 }, names = YES }
+  return rows
+end
+
+-- Wireshark shows the envelope too, but its ipv6.* fields cannot name the inner or outer header.
+layout("eth", "Ethernet", 14, {
+  { "dst", "Destination", 0, 6, kind = "ether" },
+  { "src", "Source", 6, 6, kind = "ether" },
+  { "type", "Type", 12, 2, hex = true },
+})
+for header, title in pairs({ outer = "Outer IPv6", ip = "IPv6" }) do
+  layout(header, title, 40, {
+    { "version", "Version", 0, 4, bits = { 31, 28 } },
+    { "dscp", "DSCP", 0, 4, bits = { 27, 22 } },
+    { "ecn", "ECN", 0, 4, bits = { 21, 20 }, names = ECN },
+    { "flow_label", "Flow label", 0, 4, bits = { 19, 0 }, hex = true },
+    { "payload_length", "Payload length", 4, 2 },
+    { "next_header", "Next header", 6, 1 },
+    { "hop_limit", "Hop limit", 7, 1 },
+    { "src", "Source", 8, 16, kind = "ipv6" },
+    { "dst", "Destination", 24, 16, kind = "ipv6" },
+  })
+end
+local srh_rows = {
+  { "next_header", "Next header", 0, 1 },
+  { "hdr_ext_len", "Length, in 8 bytes after the first 8", 1, 1 },
+  { "routing_type", "Routing type", 2, 1 },
+  { "segments_left", "Segments left", 3, 1 },
+  { "last_entry", "Last entry", 4, 1 },
+  { "flags", "Flags", 5, 1, hex = true },
+  { "tag", "Tag", 6, 2, hex = true },
+}
+for i = 0, 11 do
+  srh_rows[#srh_rows + 1] = { "segment" .. i, "Segment " .. i, 8 + 16 * i, 16, kind = "ipv6",
+    when = function(srh) return i <= srh.last_entry and 2 * i + 2 <= srh.hdr_ext_len end }
+end
+layout("srh", "Segment Routing Header", 8, srh_rows)
+layout("udp", "UDP", UDP_BYTES, {
+  { "sport", "Source port", 0, 2 },
+  { "dport", "Destination port", 2, 2 },
+  { "length", "Length", 4, 2 },
+  { "checksum", "Checksum", 6, 2, hex = true },
+})
+
+layout("bth", "Base Transport Header", BTH_BYTES, {
+  { "opcode", "Opcode", 0, 1, hex = true, names = OPCODES },
+  { "se", "Solicited event", 1, 1, bits = { 7, 7 }, names = YES },
+  { "m", "Migration state", 1, 1, bits = { 6, 6 } },
+  { "pad", "Pad bytes", 1, 1, bits = { 5, 4 } },
+  { "tver", "Transport version", 1, 1, bits = { 3, 0 } },
+  { "p_key", "Partition key", 2, 2, hex = true },
+  { "dqp", "Destination QP", 5, 3 },
+  { "a", "Ack request", 8, 1, bits = { 7, 7 }, names = YES },
+  { "rtx", "Retransmission", 8, 1, bits = { 5, 5 }, names = YES },
+  { "ts", "Timestamp header", 8, 1, bits = { 4, 4 }, names = YES },
+  { "psn", "PSN", 9, 3 },
+})
+layout("meth", "Message Header (METH)", 4, {
+  { "rqmsn", "Receive queue message number", 0, 2 },
+  { "msn", "Message number", 2, 2 },
+})
+layout("tseth", "Timestamp Header (TSETH)", 4, with_timestamp(0, {}))
+layout("reth", "RDMA Header (RETH)", 16, {
+  { "va", "Address of this payload", 0, 8, hex = true },
+  { "r_key", "Memory key", 8, 4, hex = true },
+  { "dmalen", "Length of the whole message", 12, 4 },
+})
+layout("immdt", "Immediate Data", 4, { { "value", "Value", 0, 4, hex = true } })
+layout("aeth", "Acknowledge Header (AETH)", 4, {
+  { "syndrome", "Syndrome", 0, 1, hex = true, names = SYNDROMES },
+  { "msn", "Messages completed", 1, 3 },
+})
+layout("seth", "SACK Header (SETH)", 28, {
+  { "m", "Path mark", 0, 2, bits = { 6, 5 }, names = MARKS },
+  { "pr", "Answers a probe", 0, 2, bits = { 1, 1 }, names = YES },
+  { "ack_psn_offset", "Causing PSN's offset", 2, 2, signed = true,
+    when = function(seth) return seth.pr == 0 end },
+  { "probe_id", "Probe ID", 2, 2, when = function(seth) return seth.pr == 1 end },
+  { "entropy", "Echoed EV", 4, 4, hex = true },
+  { "spdcid", "Requestor QP", 8, 2 },
+  { "dpdcid", "Responder QP", 10, 2 },
+  { "cack_psn", "Cumulative PSN", 13, 3 },
+  { "cc_type", "Congestion state type", 16, 1, bits = { 7, 4 } },
+  { "cc_fl", "Congestion flags", 16, 1, bits = { 3, 0 } },
+  { "mpr", "Window, in 128 packets", 17, 1 },
+  { "sack_offset", "Bitmap's offset", 18, 2, signed = true },
+  { "sack_bitmap", "Bitmap", 20, 8, hex = true },
+})
+layout("cc_state", "Congestion Control State", 8, {
+  { "tx_timestamp", "Echoed timestamp", 0, 2 },
+  { "ooo_count", "Packets out of order", 2, 2, bits = { 14, 0 } },
+  { "restore_cwnd", "Restore window", 4, 1, bits = { 7, 7 }, names = YES },
+  { "rcv_cwnd_pen", "Window penalty", 4, 1, bits = { 6, 0 } },
+  { "rcvd_bytes", "Received, in 256 bytes", 5, 3 },
+})
+layout("neth", "NACK Header (NETH)", 20, {
+  { "nack_reason", "Reason", 2, 1, hex = true, names = REASONS },
+  { "vendor_info", "Vendor information", 3, 1, hex = true },
+  { "entropy", "Echoed EV", 4, 4, hex = true },
+  { "spdcid", "Requestor QP", 8, 2 },
+  { "dpdcid", "Responder QP", 10, 2 },
+  { "nack_psn", "Refused PSN", 13, 3 },
+  { "cc_type", "Congestion state type", 16, 1, bits = { 7, 4 } },
+  { "cc_fl", "Congestion flags", 16, 1, bits = { 3, 0 } },
+  { "tx_timestamp", "Echoed timestamp", 18, 2 },
+})
+layout("peth", "Probe Header (PETH)", 16, with_timestamp(12, {
+  { "vendor_info", "Vendor information", 3, 1, hex = true },
+  { "probe_id", "Probe ID", 4, 2 },
+  { "spdcid", "Requestor QP", 8, 2 },
+  { "dpdcid", "Responder QP", 10, 2 },
+}))
+layout("erth", "Endpoint Request Header (ERTH)", 16, with_timestamp(12, {
+  { "op", "Operation", 0, 2, bits = { 1, 0 }, names = OPS },
+  { "vendor_info", "Vendor information", 3, 1, hex = true },
+  { "port_status_mask", "Reachable ports", 4, 4, hex = true },
+}))
+layout("eeth", "Endpoint Response Header (EETH)", 36, {
+  { "op", "Operation", 0, 2, bits = { 3, 2 }, names = OPS },
+  { "tx_timestamp", "Echoed timestamp", 28, 2 },
+})
+
+local CONTROL_HEADERS = {
+  [ACK] = { "aeth" }, [REQUEST] = { "erth" }, [RESPONSE] = { "eeth" },
+  [SACK] = { "seth", "cc_state" }, [NACK] = { "neth" }, [PROBE] = { "peth" },
+}
+
+local function is_write(opcode) return opcode >= 0xC6 and opcode <= 0xCB end
+
+local function headers_after(bth)
+  if not is_write(bth.opcode) then return CONTROL_HEADERS[bth.opcode] or {} end
+  local headers = bth.ts == 1 and { "meth", "tseth", "reth" } or { "meth", "reth" }
+  if bth.opcode == 0xC9 or bth.opcode == 0xCB then headers[#headers + 1] = "immdt" end
+  return headers
+end
+
+local function declare(name, kind, ...) fields[name] = ProtoField[kind]("mrc." .. name, ...) end
+
+declare("envelope", "none", "Envelope")
+declare("payload.data", "bytes", "Payload")
+declare("payload.length", "uint16", "Payload length as sent")
+declare("payload.pad", "bytes", "Padding")
+declare("icrc.value", "uint32", "iCRC", base.HEX)
+declare("icrc.status", "uint8", "iCRC status", base.DEC, { [0] = "Bad", "Good", "Not checked" })
+declare("ev", "uint32", "EV", base.HEX)
+declare("plane", "uint32", "Plane")
+declare("echoed_plane", "uint32", "Plane of the echoed EV")
+declare("seth.ack_psn", "uint24", "Causing PSN")
+declare("seth.sacked", "string", "Arrived")
+declare("seth.missing", "string", "Missing between them")
+declare("hop", "uint8", "Sighting of this packet in the capture")
+-- These are present only when true, so that both `mrc.trimmed` and `mrc.trimmed == 1` filter.
+declare("trimmed", "uint8", "Trimmed", base.DEC, YES)
+declare("trimmed_here", "uint8", "First seen trimmed in this frame", base.DEC, YES)
+declare("marked", "uint8", "ECN-marked", base.DEC, YES)
+declare("marked_here", "uint8", "First seen ECN-marked in this frame", base.DEC, YES)
+declare("previous_hop", "framenum", "Previous hop in frame")
+declare("next_hop", "framenum", "Next hop in frame")
+declare("retransmission_of", "framenum", "Retransmission of frame")
+declare("retransmitted_in", "framenum", "Retransmitted in frame")
+declare("response_to", "framenum", "Response to frame", base.NONE, frametype.REQUEST)
+declare("response_in", "framenum", "Response in frame", base.NONE, frametype.RESPONSE)
+declare("response_time", "relative_time", "Time since that frame")
+mrc.fields = fields
+
+local notes = {}
+for _, note in ipairs({
+  { "trimmed", "SEQUENCE", "NOTE", "Trimmed by a switch. The inner lengths are still those of the "
+    .. "whole packet, so Wireshark's complaints about them are expected" },
+  { "trim_nack", "SEQUENCE", "NOTE", "NACK of a trimmed packet. Its UDP length repeats that "
+    .. "packet's, so Wireshark's complaint about it is expected" },
+  { "nack", "SEQUENCE", "WARN", "The responder refused a packet" },
+  { "nak", "RESPONSE_CODE", "ERROR", "Transport NAK: the QP has failed" },
+  { "ecn", "SEQUENCE", "NOTE", "ECN-marked by a congested switch" },
+  { "retransmission", "SEQUENCE", "NOTE", "Retransmission" },
+  { "bad_icrc", "CHECKSUM", "ERROR", "Bad iCRC: the receiver drops this packet" },
+  { "short", "MALFORMED", "WARN", "Shorter than its headers say, but its DSCP is not a trimmed "
+    .. "one. If this fabric trims, set its DSCPs in the MRC preferences" },
+  { "unassigned", "PROTOCOL", "WARN", "MRC 1.0 does not assign this opcode or version" },
+}) do
+  notes[note[1]] = ProtoExpert.new("mrc.expert." .. note[1], note[4], expert.group[note[2]],
+    expert.severity[note[3]])
+end
+mrc.experts = notes
+
+---------------------------------------------------------------------------------------------------
+-- Reading
+
+-- Adds a header to the tree, and returns its integer fields by name; nil if it is not all there.
+local function read(header, tvb, at, tree)
+  local size, captured = LAYOUTS[header].size, tvb:len()
+  if at + size > captured then return nil end
+  local subtree = tree:add(fields[header], tvb(at, size))
+  local values = { tree = subtree, at = at }
+  for _, row in ipairs(LAYOUTS[header].rows) do
+    if not row.when or row.when(values) and at + row[3] + row[4] <= captured then
+      local range = tvb(at + row[3], row[4])
+      subtree:add(row.field, range)
+      if row[4] <= 4 then
+        local value = row.signed and range:int() or range:uint()
+        values[row[1]] = row.bits and floor(value / row.unit) % row.span or value
+      end
+    end
+  end
+  return values
+end
+
+local function derived(tree, name, value)
+  if value then tree:add(fields[name], value):set_generated() end
+end
+
+local function plane_of(ev)
+  local high, low = mrc.prefs.plane_bits:match("^%s*(%d+)%s*:%s*(%d+)%s*$")
+  high, low = tonumber(high or ""), tonumber(low or "")
+  if not high or high > 31 or low > high then return nil end
+  return floor(ev % 2 ^ (high + 1) / 2 ^ low)
+end
+
+local eth_dst, udp_sport = Field.new("eth.dst"), Field.new("udp.srcport")
+local ipv6_src, ipv4_version = Field.new("ipv6.src"), Field.new("ip.version")
+
+local function last(extractor)
+  local all = { extractor() }
+  return all[#all], all[#all - 1]
+end
+
+-- Fills in what the headers below the BTH say: addresses, EV, DSCP, ECN and hop limit.
+local function read_envelope(packet, pinfo, root)
+  local port = last(udp_sport)
+  packet.ev = pinfo.src_port * 0x10000
+  if not port then return end
+  local frame, udp_at = port.source, port.offset
+  local tree = root:add(fields.envelope):set_generated()
+  local eth, ipv4 = last(eth_dst), last(ipv4_version)
+  local inner, before = last(ipv6_src)
+  if eth then read("eth", eth.source, eth.offset, tree) end
+  if inner and inner.offset + 32 == udp_at then
+    local ip_at, outer = inner.offset - 8, nil
+    if before then
+      -- The IPv6 header of a mirror's tunnel is not an outer header.
+      local at = before.offset - 8
+      local routed = frame(at + 6, 1):uint() == 43
+      if at + 40 + (routed and 8 + 8 * frame(at + 41, 1):uint() or 0) == ip_at then
+        outer = read("outer", frame, at, tree)
+        if routed then read("srh", frame, at + 40, tree) end
+      end
+    end
+    local ip = read("ip", frame, ip_at, tree)
+    packet.ev = packet.ev + ip.flow_label % 0x10000
+    packet.dscp = (outer or ip).dscp
+    packet.marked = ip.ecn == 3 or (outer or ip).ecn == 3
+    packet.hops_left = outer and 256 + outer.hop_limit or ip.hop_limit
+    packet.covered = frame:raw(ip_at, 40 + UDP_BYTES)
+    packet.src, packet.dst = frame:raw(ip_at + 8, 16), frame:raw(ip_at + 24, 16)
+  elseif ipv4 and ipv4.offset + frame(ipv4.offset, 1):uint() % 16 * 4 == udp_at then
+    local class = frame(ipv4.offset + 1, 1):uint()
+    packet.dscp, packet.marked = floor(class / 4), class % 4 == 3
+    packet.hops_left = frame(ipv4.offset + 8, 1):uint()
+    packet.covered = frame:raw(ipv4.offset, udp_at + UDP_BYTES - ipv4.offset)
+    packet.src, packet.dst = frame:raw(ipv4.offset + 12, 4), frame:raw(ipv4.offset + 16, 4)
+  end
+  packet.udp = read("udp", frame, udp_at, tree)
+end
+
+---------------------------------------------------------------------------------------------------
+-- The iCRC
+
+-- Lua 5.2 cannot parse the bit operators and 5.4 has no bit32, so the loop is compiled to suit.
+local crc32 = assert(load(_VERSION == "Lua 5.2" and [[
+  local xor, byte, steps = bit32.bxor, string.byte, {}
+  for i = 0, 255 do
+    local crc = i
+    for _ = 1, 8 do crc = xor((crc - crc % 2) / 2, crc % 2 * 0xEDB88320) end
+    steps[i] = crc
+  end
+  return function(data)
+    local crc = 0xFFFFFFFF
+    for i = 1, #data do
+      local low = crc % 256
+      crc = xor(steps[xor(low, byte(data, i))], (crc - low) / 256)
+    end
+    return 0xFFFFFFFF - crc
+  end
+]] or [[
+  local byte, steps = string.byte, {}
+  for i = 0, 255 do
+    local crc = i
+    for _ = 1, 8 do crc = (crc >> 1) ~ (crc & 1) * 0xEDB88320 end
+    steps[i] = crc
+  end
+  return function(data)
+    local crc = 0xFFFFFFFF
+    for i = 1, #data do crc = steps[(crc ~ byte(data, i)) & 0xFF] ~ (crc >> 8) end
+    return 0xFFFFFFFF - crc
+  end
+]]))()
+
+-- What the iCRC covers, with the fields that switches may change set to all ones.
+local function invariant(lower, body)
+  local ip
+  if lower:byte(1) >= 0x60 then
+    ip = "\x6F\xFF\xFF\xFF" .. lower:sub(5, 7) .. "\xFF" .. lower:sub(9, -3)
+  else
+    ip = lower:sub(1, 1) .. "\xFF" .. lower:sub(3, 8) .. "\xFF" .. lower:sub(10, 10) .. "\xFF\xFF"
+      .. lower:sub(13, -3)
+  end
+  return ("\xFF"):rep(8) .. ip .. "\xFF\xFF" .. body:sub(1, 4) .. "\xFF" .. body:sub(6)
+end
+
+-- A packet is seen again at each hop, and comparing bytes is far cheaper than a CRC in Lua.
+local proven, proven_count = {}, 0
+
+local function expected_icrc(data, carried)
+  if proven[carried] == data then return carried end
+  local crc = crc32(data)
+  if proven_count == 4096 then proven, proven_count = {}, 0 end
+  proven[crc], proven_count = data, proven_count + 1
+  return crc
+end
+
+local function read_trailer(packet, tvb, at, tree)
+  local icrc_at, captured = tvb:reported_len() - ICRC_BYTES, tvb:len()
+  local whole = not packet.trimmed and not packet.short
+  if is_write(packet.bth.opcode) then
+    local stop = whole and math.min(icrc_at - packet.bth.pad, captured) or captured
+    if packet.reth and stop > at then tree:add(fields["payload.data"], tvb(at, stop - at)) end
+    if whole and packet.bth.pad > 0 and captured >= icrc_at then
+      tree:add(fields["payload.pad"], tvb(stop, packet.bth.pad))
+    end
+    derived(tree, "payload.length", packet.length)
+  end
+  if not whole or captured < icrc_at + ICRC_BYTES then return end
+  local item, carried = tree:add_le(fields["icrc.value"], tvb(icrc_at)), tvb(icrc_at):le_uint()
+  if not (mrc.prefs.check_icrc and packet.covered) then return derived(item, "icrc.status", 2) end
+  local expected = expected_icrc(invariant(packet.covered, tvb:raw(0, icrc_at)), carried)
+  packet.corrupt = expected ~= carried
+  derived(item, "icrc.status", packet.corrupt and 0 or 1)
+  item:append_text(packet.corrupt and format(" [should be 0x%08x]", expected) or " [correct]")
+end
+
+---------------------------------------------------------------------------------------------------
+-- Links between frames. A "journey" is one transmission, however many hops show it.
+
+local sightings, journeys, requests, responders = {}, {}, {}, {}
+
+function mrc.init()
+  sightings, journeys, requests, responders = {}, {}, {}, {}
+end
+
+local function key(...) return table.concat({ ... }, " ") end
+
+-- The same bytes with a lower hop limit are the same packet further on; else it was sent again.
+local function journey_of(packet, tvb)
+  local bth = packet.bth
+  local name = key(packet.src, packet.dst, packet.ev, bth.opcode, bth.dqp, bth.psn, bth.rtx,
+    packet.seth and tvb:raw(BTH_BYTES, LAYOUTS.seth.size) or packet.probe_id or "")
+  local alike, best = journeys[name] or {}, nil
+  journeys[name] = alike
+  for i = #alike, math.max(1, #alike - 31), -1 do
+    local left = alike[i].hops_left
+    if left > packet.hops_left and (not best or left < best.hops_left) then best = alike[i] end
+  end
+  if not best then
+    best = { hops = 0, ev = packet.ev, rtx = bth.rtx }
+    alike[#alike + 1] = best
+  end
+  return best
+end
+
+-- The name under which a request is filed, or under which a reply looks for it.
+local function subject(packet)
+  local bth, reply = packet.bth, packet.seth or packet.neth
+  local there, back = key(packet.src, packet.dst), key(packet.dst, packet.src)
+  local qp = bth.dqp % 0x10000
+  if is_write(bth.opcode) then
+    local known = responders[there]
+    responders[there] = (known == nil or known == qp) and qp
+    return key(there, qp, "psn", bth.psn)
+  elseif packet.probe_id then
+    return key(there, qp, "probe", packet.probe_id)
+  elseif packet.erth then
+    return key(there, "endpoint", bth.psn)
+  elseif packet.eeth then
+    return key(back, "endpoint", bth.psn), true
+  elseif reply then
+    -- Implementations disagree on which of the two is the responder: it is the one not addressed.
+    local responder = reply.dpdcid == qp and reply.spdcid or reply.dpdcid
+    responders[key(back, qp)] = responder
+    if reply.probe_id then return key(back, responder, "probe", reply.probe_id), true end
+    return key(back, responder, "psn", reply.nack_psn or reply.ack_psn), true
+  elseif packet.aeth then
+    local responder = responders[key(back, qp)] or responders[back]
+    return responder and key(back, responder, "psn", bth.psn), true
+  end
+end
+
+local function link(packet, journey)
+  local name, is_reply = subject(packet)
+  if not name then return end
+  local latest = requests[name]
+  if not is_reply then
+    if latest and journey.rtx == 1 then journey.earlier, latest.later = latest, journey end
+    requests[name] = journey
+    return
+  end
+  -- A reply may be to an earlier transmission, which the echoed EV and rtx flag pick out.
+  local echo, request = packet.seth or packet.neth, latest
+  while echo and request and (request.ev ~= echo.entropy or request.rtx ~= packet.bth.rtx) do
+    request = request.earlier
+  end
+  journey.request = request or latest
+  if journey.request then journey.request.response = journey.request.response or journey end
+end
+
+local function record(packet, tvb, pinfo)
+  local journey = journey_of(packet, tvb)
+  local sighting = {
+    journey = journey, frame = pinfo.number, hop = journey.hops + 1, previous = journey.latest,
+    trimmed_here = packet.trimmed and not journey.trimmed,
+    marked_here = packet.marked and not journey.marked,
+  }
+  if journey.latest then
+    journey.latest.next = sighting
+  else
+    journey.frame, journey.time = pinfo.number, packet.time
+    if not packet.corrupt then link(packet, journey) end
+  end
+  journey.latest, journey.hops, journey.hops_left = sighting, sighting.hop, packet.hops_left
+  journey.trimmed = journey.trimmed or packet.trimmed
+  journey.marked = journey.marked or packet.marked
+  return sighting
+end
+
+local frame_time = Field.new("frame.time")
+
+local function show_links(packet, tvb, pinfo, tree)
+  -- A packet that an ICMP error quotes is not travelling.
+  if pinfo.in_error_pkt then return end
+  -- The first pass of an unfiltered `tshark -2` has no tree, so no envelope: wait for the second.
+  if not packet.src then return end
+  local now = frame_time()
+  packet.time = now and now.value
+  local sighting = sightings[pinfo.number] or record(packet, tvb, pinfo)
+  local journey = sighting.journey
+  sightings[pinfo.number] = sighting
+  derived(tree, "hop", sighting.hop)
+  derived(tree, "trimmed_here", sighting.trimmed_here and 1)
+  derived(tree, "marked_here", sighting.marked_here and 1)
+  local function frame(name, target) derived(tree, name, target and target.frame) end
+  frame("previous_hop", sighting.previous)
+  frame("next_hop", sighting.next)
+  frame("retransmission_of", journey.earlier)
+  frame("retransmitted_in", journey.later)
+  frame("response_in", journey.response)
+  frame("response_to", journey.request)
+  if packet.time and journey.request and journey.request.time then
+    derived(tree, "response_time", packet.time - journey.request.time)
+  end
+end
+
+---------------------------------------------------------------------------------------------------
+-- Words
+
+-- "1, 3-5" for the positions from `first` to `final` at which `bits` holds `wanted`.
+local function ranges(bits, wanted, first, final, origin)
+  local parts, start = {}, nil
+  for i = first, final + 1 do
+    if i <= final and bits[i] == wanted then
+      start = start or i
+    elseif start then
+      local from, to = (origin + start) % PSNS, (origin + i - 1) % PSNS
+      parts[#parts + 1], start = from == to and format("%d", to) or format("%d-%d", from, to), nil
+    end
+  end
+  return parts[1] and table.concat(parts, ", ")
+end
+
+-- The bits of a big-endian integer by position, and the highest position that is set.
+local function bits_of(bytes)
+  local bits, highest = {}, -1
+  for i = 0, 8 * #bytes - 1 do
+    bits[i] = floor(bytes:byte(#bytes - floor(i / 8)) / 2 ^ (i % 8)) % 2
+    if bits[i] == 1 then highest = i end
+  end
+  return bits, highest
+end
+
+local function read_bitmap(seth, tvb)
+  local bits, highest = bits_of(tvb:raw(seth.at + 20, 8))
+  -- Bits at or below cack_psn say nothing new.
+  local first, origin = math.max(0, 1 - seth.sack_offset), seth.cack_psn + seth.sack_offset
+  seth.sacked = ranges(bits, 1, first, highest, origin)
+  seth.ack_psn = seth.ack_psn_offset and (seth.cack_psn + seth.ack_psn_offset) % PSNS
+  derived(seth.tree, "seth.ack_psn", seth.ack_psn)
+  derived(seth.tree, "seth.sacked", seth.sacked)
+  derived(seth.tree, "seth.missing", ranges(bits, 0, first, highest, origin))
+end
+
+local function on_plane(ev)
+  local plane = plane_of(ev)
+  return plane and format(" on plane %d", plane) or format(" on EV 0x%08x", ev)
+end
+
+local function sentence(packet, tvb)
+  local bth, seth, neth, aeth = packet.bth, packet.seth, packet.neth, packet.aeth
+  local name = OPCODES[bth.opcode] or format("Unassigned opcode 0x%02x", bth.opcode)
+  if is_write(bth.opcode) then
+    return format("%s%s PSN %d to QP %d%s, %d bytes%s", bth.rtx == 1 and "Resent " or "", name,
+      bth.psn, bth.dqp, on_plane(packet.ev), packet.length, bth.a == 1 and ", ack requested" or "")
+  elseif seth then
+    return format("SACK to QP %d for %s%s: has all to %d%s%s", bth.dqp,
+      seth.probe_id and format("probe %d", seth.probe_id) or format("PSN %d", seth.ack_psn),
+      on_plane(seth.entropy), seth.cack_psn, seth.sacked and " and " .. seth.sacked or "",
+      ({ "; skip that path once", "; stop using that path" })[seth.m] or "")
+  elseif neth then
+    return format("NACK to QP %d for PSN %d%s: %s", bth.dqp, neth.nack_psn, on_plane(neth.entropy),
+      REASONS[neth.nack_reason] or format("reserved reason 0x%02x", neth.nack_reason))
+  elseif aeth and aeth.syndrome < 0x20 then
+    return format("ACK to QP %d: complete up to message %d, PSN %d", bth.dqp, aeth.msn, bth.psn)
+  elseif aeth then
+    return format("NAK to QP %d for PSN %d: %s", bth.dqp, bth.psn,
+      SYNDROMES[aeth.syndrome] or format("syndrome 0x%02x", aeth.syndrome))
+  elseif packet.probe_id then
+    return format("%s %d to QP %d%s", name, packet.probe_id, bth.dqp, on_plane(packet.ev))
+  elseif packet.erth and packet.erth.op == 0 then
+    local bits, highest = bits_of(tvb:raw(packet.erth.at + 4, 4))
+    return format("%s %d: planes up: %s", OPS[0], bth.psn, ranges(bits, 1, 0, highest, 0) or "none")
+  elseif packet.erth then
+    return format("%s %d%s", OPS[packet.erth.op] or name, bth.psn, on_plane(packet.ev))
+  elseif packet.eeth then
+    return format("%s %d answered", OPS[packet.eeth.op] or name, bth.psn)
+  end
+  return format("%s to QP %d", name, bth.dqp)
+end
+
+-- Adds the expert notes, and returns those that belong in the Info column too.
+local function annotate(packet, tree)
+  local bth, reason, words = packet.bth, packet.neth and packet.neth.nack_reason, ""
+  local function note(name, holds, word)
+    if not holds then return end
+    tree:add_proto_expert_info(notes[name])
+    words = word and format("%s[%s] ", words, word) or words
+  end
+  local at_last_hop = packet.dscp == mrc.prefs.dscp_trimmed_lasthop
+  note("trimmed", packet.trimmed, at_last_hop and "Trimmed at last hop" or "Trimmed")
+  note("short", packet.short and not packet.trimmed, "Too short")
+  note("ecn", packet.marked, "ECN")
+  note("bad_icrc", packet.corrupt, "Bad iCRC")
+  note("retransmission", is_write(bth.opcode) and bth.rtx == 1)
+  note((reason == 1 or reason == 2) and "trim_nack" or "nack", reason)
+  note("nak", packet.aeth and packet.aeth.syndrome >= 0x20)
+  note("unassigned", not OPCODES[bth.opcode] or bth.tver ~= 0)
+  return words
+end
+
+---------------------------------------------------------------------------------------------------
+-- Dissecting
+
+local roce = DissectorTable.get("udp.port"):get_dissector(4791)
+
+function mrc.dissector(tvb, pinfo, root)
+  -- InfiniBand names a transport by the opcode's top three bits, and MRC's are 110.
+  if tvb:len() == 0 or floor(tvb(0, 1):uint() / 32) ~= 6 then
+    if roce and tvb:len() > 0 then return roce:call(tvb, pinfo, root) end
+    return 0
+  end
+  pinfo.cols.protocol:set("MRC")
+  local tree = root:add(mrc, tvb())
+  local packet = { bth = read("bth", tvb, 0, tree) }
+  local bth = packet.bth
+  if not bth then
+    pinfo.cols.info:set("Cut short inside the BTH")
+    return tvb:len()
+  end
+
+  local at = BTH_BYTES
+  for _, header in ipairs(headers_after(bth)) do
+    packet[header] = read(header, tvb, at, tree)
+    at = at + LAYOUTS[header].size
+  end
+  if packet.seth then read_bitmap(packet.seth, tvb) end
+  -- A trimmed probe keeps its ID, though not its whole header.
+  if bth.opcode == PROBE and tvb:len() >= 18 then packet.probe_id = tvb(16, 2):uint() end
+  read_envelope(packet, pinfo, tree)
+
+  -- §7.5.3: the outermost DSCP alone says that a packet is trimmed.
+  packet.trimmed = packet.dscp == mrc.prefs.dscp_trimmed
+    or packet.dscp == mrc.prefs.dscp_trimmed_lasthop
+  -- §7.5.5.6: a NACK's UDP length may be that of the packet it reports.
+  local sent = packet.udp and bth.opcode ~= NACK and packet.udp.length - UDP_BYTES
+    or tvb:reported_len()
+  packet.length = math.max(0, sent - at - bth.pad - ICRC_BYTES)
+  packet.short = tvb:reported_len() < math.max(sent, at + bth.pad + ICRC_BYTES)
+  read_trailer(packet, tvb, at, tree)
+
+  local echo = packet.seth or packet.neth
+  derived(tree, "ev", packet.ev)
+  derived(tree, "plane", plane_of(packet.ev))
+  derived(tree, "echoed_plane", echo and plane_of(echo.entropy))
+  derived(tree, "trimmed", packet.trimmed and 1)
+  derived(tree, "marked", packet.marked and 1)
+  show_links(packet, tvb, pinfo, tree)
+
+  local summary = sentence(packet, tvb)
+  tree:append_text(", " .. summary)
+  pinfo.cols.info:set(annotate(packet, tree) .. summary)
+  return tvb:len()
+end
+
+local ports, served = "", {}
+
+local function serve_ports()
+  local udp = DissectorTable.get("udp.port")
+  if ports ~= "" then udp:remove(ports, mrc) end
+  ports, served = tostring(mrc.prefs.ports or ""), {}
+  for from, to in ports:gmatch("(%d+)%-?(%d*)") do
+    for port = tonumber(from), tonumber(to) or tonumber(from) do served[port] = true end
+  end
+  if roce then udp:add(4791, roce) end
+  if ports ~= "" then udp:add(ports, mrc) end
+end
+
+mrc.prefs_changed = serve_ports
+serve_ports()
+
+-- UDP offers a packet to its lower port's dissector first, and an EV may be any source port.
+-- With "Try heuristic sub-dissectors first", the destination port wins.
+mrc:register_heuristic("udp", function(tvb, pinfo, root)
+  return served[pinfo.dst_port] and mrc.dissector:call(tvb, pinfo, root) > 0 or false
+end)

@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from mrc_stack._cli import explain, wireshark
+from mrc_stack._cli import wireshark
 from mrc_stack._cli.doctor import doctor
+from mrc_stack._cli.explain import explain
 from mrc_stack._cli.output import errors
 from mrc_stack._cli.plan import plan
 from mrc_stack._errors import MrcError
@@ -20,7 +21,7 @@ app = typer.Typer(
 
 app.command()(plan)
 app.command()(doctor)
-app.command()(explain.explain)
+app.command()(explain)
 app.add_typer(wireshark.app, name="wireshark")
 
 

@@ -1,5 +1,6 @@
 """Turns frames into packets: one `Packet` for each transmission, however many hops show it."""
 
+import gc
 import heapq
 import struct
 from collections import Counter
@@ -82,10 +83,15 @@ class Capture:
         self.start_ns = self.end_ns = 0
         self._planes = {path: index for index, path in enumerate(paths)}
         self._alike: dict[tuple[bytes, bytes, int, bytes], list[Packet]] = {}
-        for index, record in enumerate(heapq.merge(*self.files, key=itemgetter(0))):
-            self.start_ns = min(self.start_ns, record.time_ns) if index else record.time_ns
-            self.end_ns = max(self.end_ns, record.time_ns)
-            self.counts[self._take(record)] += 1
+        # Nothing read here is garbage, and looking for some would take a third of the time.
+        gc.disable()
+        try:
+            for index, record in enumerate(heapq.merge(*self.files, key=itemgetter(0))):
+                self.start_ns = min(self.start_ns, record.time_ns) if index else record.time_ns
+                self.end_ns = max(self.end_ns, record.time_ns)
+                self.counts[self._take(record)] += 1
+        finally:
+            gc.enable()
         self.packets.sort(key=lambda packet: packet.time_ns)
 
     def host(self, address: bytes) -> str:

@@ -68,16 +68,14 @@ def print_story(story: dict[str, Any]) -> None:
 
 
 def _print_flows(flows: list[dict[str, Any]]) -> None:
-    rows = table(
-        "flow", "start µs", "bytes", "Gb/s", "planes", "paths", "trimmed", "NACKs", "resent"
-    )
+    rows = table("flow", "QP", "start µs", "bytes", "Gb/s", "paths", "trimmed", "NACKs", "resent")
     for flow in flows[:_MOST_FLOWS]:
         rows.add_row(
-            _flow(flow),
+            f"{flow['src']}>{flow['dst']}",
+            str(flow["qp"]),
             f"{flow['start_us']:,.1f}",
             f"{flow['bytes']:,}",
             "" if flow["goodput_gbps"] is None else f"{flow['goodput_gbps']:.1f}",
-            str(len(flow["planes"])),
             str(len(flow["paths"])),
             f"{flow['trimmed']:,}",
             f"{flow['trim_nacks'] + flow['other_nacks']:,}",

@@ -256,27 +256,33 @@ mrc.experts = notes
 ---------------------------------------------------------------------------------------------------
 -- Reading
 
+local function integer(bytes, row)
+  local value = 0
+  for i = row[3] + 1, row[3] + row[4] do value = value * 256 + bytes:byte(i) end
+  if row.signed and value >= 0x8000 then return value - 0x10000 end
+  return row.bits and floor(value / row.unit) % row.span or value
+end
+
 -- Adds a header to the tree, and returns its integer fields by name; nil if it is not all there.
+-- Tree items are most of the cost of a packet, so only those that something will look at are made.
 local function read(header, tvb, at, tree)
   local size, captured = LAYOUTS[header].size, tvb:len()
   if at + size > captured then return nil end
-  local subtree = tree:add(fields[header], tvb(at, size))
+  local bytes, referenced = tvb:raw(at, size), tree.referenced
+  local subtree = tree
+  if referenced(tree, fields[header]) then subtree = tree:add(fields[header], tvb(at, size)) end
   local values = { tree = subtree, at = at }
   for _, row in ipairs(LAYOUTS[header].rows) do
     if not row.when or row.when(values) and at + row[3] + row[4] <= captured then
-      local range = tvb(at + row[3], row[4])
-      subtree:add(row.field, range)
-      if row[4] <= 4 then
-        local value = row.signed and range:int() or range:uint()
-        values[row[1]] = row.bits and floor(value / row.unit) % row.span or value
-      end
+      if referenced(tree, row.field) then subtree:add(row.field, tvb(at + row[3], row[4])) end
+      if row[4] <= 4 then values[row[1]] = integer(bytes, row) end
     end
   end
   return values
 end
 
 local function derived(tree, name, value)
-  if value then tree:add(fields[name], value):set_generated() end
+  if value and tree:referenced(fields[name]) then tree:add(fields[name], value):set_generated() end
 end
 
 local function plane_of(ev)
@@ -335,35 +341,37 @@ end
 ---------------------------------------------------------------------------------------------------
 -- The iCRC
 
--- Lua 5.2 cannot parse the bit operators and 5.4 has no bit32, so the loop is compiled to suit.
-local crc32 = assert(load(_VERSION == "Lua 5.2" and [[
-  local xor, byte, steps = bit32.bxor, string.byte, {}
-  for i = 0, 255 do
-    local crc = i
-    for _ = 1, 8 do crc = xor((crc - crc % 2) / 2, crc % 2 * 0xEDB88320) end
-    steps[i] = crc
+-- Lua 5.2 cannot parse the bit operators, and 5.4 has no bit32.
+local xor = _VERSION == "Lua 5.2" and bit32.bxor
+  or load("return function(a, b, c, d) return a ~ b ~ (c or 0) ~ (d or 0) end")()
+
+-- What each byte adds to the CRC when `after` more bytes of its word follow it.
+local function crc_table(after)
+  local steps = {}
+  for byte = 0, 255 do
+    local crc = byte
+    for _ = 1, 8 + 8 * after do crc = xor(floor(crc / 2), crc % 2 * 0xEDB88320) end
+    steps[byte] = crc
   end
-  return function(data)
-    local crc = 0xFFFFFFFF
-    for i = 1, #data do
-      local low = crc % 256
-      crc = xor(steps[xor(low, byte(data, i))], (crc - low) / 256)
-    end
-    return 0xFFFFFFFF - crc
+  return steps
+end
+local step0, step1, step2, step3 = crc_table(0), crc_table(1), crc_table(2), crc_table(3)
+
+-- Four bytes at a time, since calls are what cost.
+local function crc32(data)
+  local crc, byte, words = 0xFFFFFFFF, string.byte, #data - #data % 4
+  for i = 1, words, 4 do
+    local a, b, c, d = byte(data, i, i + 3)
+    crc = xor(crc, a + b * 0x100 + c * 0x10000 + d * 0x1000000)
+    a, b, c = crc % 0x100, crc % 0x10000, crc % 0x1000000
+    crc = xor(step3[a], step2[(b - a) / 0x100], step1[(c - b) / 0x10000],
+      step0[(crc - c) / 0x1000000])
   end
-]] or [[
-  local byte, steps = string.byte, {}
-  for i = 0, 255 do
-    local crc = i
-    for _ = 1, 8 do crc = (crc >> 1) ~ (crc & 1) * 0xEDB88320 end
-    steps[i] = crc
+  for i = words + 1, #data do
+    crc = xor(step0[xor(crc % 0x100, byte(data, i))], floor(crc / 0x100))
   end
-  return function(data)
-    local crc = 0xFFFFFFFF
-    for i = 1, #data do crc = steps[(crc ~ byte(data, i)) & 0xFF] ~ (crc >> 8) end
-    return 0xFFFFFFFF - crc
-  end
-]]))()
+  return 0xFFFFFFFF - crc
+end
 
 -- What the iCRC covers, with the fields that switches may change set to all ones.
 local function invariant(lower, body)
@@ -393,7 +401,9 @@ local function read_trailer(packet, tvb, at, tree)
   local whole = not packet.trimmed and not packet.short
   if is_write(packet.bth.opcode) then
     local stop = whole and math.min(icrc_at - packet.bth.pad, captured) or captured
-    if packet.reth and stop > at then tree:add(fields["payload.data"], tvb(at, stop - at)) end
+    if packet.reth and stop > at and tree:referenced(fields["payload.data"]) then
+      tree:add(fields["payload.data"], tvb(at, stop - at))
+    end
     if whole and packet.bth.pad > 0 and captured >= icrc_at then
       tree:add(fields["payload.pad"], tvb(stop, packet.bth.pad))
     end
@@ -578,9 +588,9 @@ local function sentence(packet, tvb)
     return format("%s%s PSN %d to QP %d%s, %d bytes%s", bth.rtx == 1 and "Resent " or "", name,
       bth.psn, bth.dqp, on_plane(packet.ev), packet.length, bth.a == 1 and ", ack requested" or "")
   elseif seth then
-    return format("SACK to QP %d for %s%s: has all to %d%s%s", bth.dqp,
+    return format("SACK to QP %d for %s%s: all up to %d%s%s", bth.dqp,
       seth.probe_id and format("probe %d", seth.probe_id) or format("PSN %d", seth.ack_psn),
-      on_plane(seth.entropy), seth.cack_psn, seth.sacked and " and " .. seth.sacked or "",
+      on_plane(seth.entropy), seth.cack_psn, seth.sacked and ", also " .. seth.sacked or "",
       ({ "; skip that path once", "; stop using that path" })[seth.m] or "")
   elseif neth then
     return format("NACK to QP %d for PSN %d%s: %s", bth.dqp, neth.nack_psn, on_plane(neth.entropy),

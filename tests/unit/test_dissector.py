@@ -69,7 +69,7 @@ def test_the_info_column_reads_as_sentences(told):
         "[Trimmed] Write Middle PSN 11 to QP 546 on plane 1, 256 bytes",
         "[ECN] Write Middle PSN 13 to QP 546 on plane 3, 256 bytes",
         "NACK to QP 273 for PSN 11 on plane 1: TRIMMED",
-        "SACK to QP 273 for PSN 13 on plane 3: has all to 10 and 13; skip that path once",
+        "SACK to QP 273 for PSN 13 on plane 3: all up to 10, also 13; skip that path once",
         "Resent Write Middle PSN 11 to QP 546 on plane 0, 256 bytes",
         "ACK to QP 273: complete up to message 1, PSN 13",
     ]
@@ -97,6 +97,20 @@ def test_replies_and_retransmissions_link_to_their_packet(told):
 def test_two_passes_without_a_filter_still_tell_hops_apart(tmp_path):
     capture = pcap(tmp_path / "story.pcap", story()[:8])
     assert column(capture, "mrc.hop", options=["-2"]) == ["1", "2", "3", "4"] * 2
+
+
+@pytest.mark.parametrize(
+    ("where", "frames"),
+    [
+        ("mrc.retransmitted_in && !mrc.response_in && !mrc.next_hop", [10]),
+        ("mrc.hop == 1 && mrc.expert.retransmission && mrc.payload.data", [23, 27]),
+        ("mrc.outer.dscp == 12 && mrc.ip.dscp == 4 && mrc.meth", [7, 8]),
+        ("mrc.hop == 4 && mrc.seth.missing && mrc.icrc.status == 1", [22]),
+    ],
+)
+def test_a_filter_finds_fields_that_nothing_displays(tmp_path, where, frames):
+    lines = tshark.run(pcap(tmp_path / "story.pcap", story()), "-2", "-Y", where).splitlines()
+    assert [int(line.split()[0]) for line in lines] == frames
 
 
 def test_a_packet_resent_on_the_same_path_is_a_new_packet(tmp_path):

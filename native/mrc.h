@@ -1,11 +1,421 @@
-/* The engine as Python sees it. cffi reads this file, so it holds plain declarations only. */
+/* The engine as Python sees it. cffi reads this file, so it holds plain declarations only.
+ * Python checks every argument first; calls take effect at the engine's current time. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* ---- The codec, for tests ------------------------------------------------------------------ */
+typedef int64_t mrc_time; /* fabric picoseconds */
+
+enum { MRC_MAX_PLANES = 16, MRC_CLASSES = 4, MRC_MAX_MPR = 32, MRC_MAX_ACTIVE_EVS = 128 };
+enum { MRC_MAX_FRAME = 4480, MRC_SERIES_BINS = 1024 };
+
+struct engine;
+struct qp;
+struct region;
+struct capture;
+struct mrc_path_policy;
+
+/* ---- Building a fabric --------------------------------------------------------------------- */
+
+enum mrc_routing {
+    MRC_ROUTING_USID_SRH,
+    MRC_ROUTING_USID,
+    MRC_ROUTING_SRH,
+    MRC_ROUTING_ECMP,
+    MRC_ROUTING_STRUCTURED_EV
+};
+
+enum mrc_role { MRC_ROLE_HOST, MRC_ROLE_EXTERNAL, MRC_ROLE_LEAF, MRC_ROLE_SPINE };
+
+struct mrc_dscp_config {
+    uint8_t no_trim, trimmable, trimmable_retx; /* each plus the traffic class */
+    uint8_t trimmed, trimmed_lasthop, control;
+};
+
+struct mrc_queue_config {
+    uint32_t control_bytes, trimmed_bytes, data_bytes, retx_bytes, probe_bytes;
+    uint32_t trim_bytes;
+    uint32_t ecn_min_bytes, ecn_max_bytes;
+    double ecn_max_probability;
+    bool last_hop_ecn;
+};
+
+struct mrc_class_config {
+    uint32_t weight;
+    bool strict;
+};
+
+/* Series begin at `origin_ps`, with samples `interval_ps` wide. */
+struct mrc_sampling {
+    mrc_time origin_ps, interval_ps;
+};
+
+struct mrc_config {
+    uint32_t planes, leaves, spines, hosts;
+    const uint16_t *host_leaf; /* copied */
+    uint32_t node_count, cable_count;
+    uint64_t seed;
+    uint32_t threads;
+    uint64_t link_rate_bps, drain_rate_bps;
+    mrc_time link_latency_ps, nic_latency_ps, window_ps, base_rtt_ps;
+    struct mrc_sampling sampling;
+    enum mrc_routing routing;
+    bool trimming, decapsulate;
+    uint16_t udp_port, control_p_key;
+    struct mrc_dscp_config dscp;
+    struct mrc_queue_config queue;
+    uint32_t class_count;
+    struct mrc_class_config classes[MRC_CLASSES];
+    const struct mrc_path_policy *path_policy;
+};
+
+/* Hosts come first, so that a host's index is also its node's. */
+struct mrc_node_plan {
+    enum mrc_role role;
+    uint32_t plane, index;
+};
+
+/* Cable c makes link 2c, from a to b, and link 2c + 1 back. A host's cables are in plane order. */
+struct mrc_cable_plan {
+    uint32_t a, b;
+};
+
+struct engine *mrc_engine_create(const struct mrc_config *config, const struct mrc_node_plan *nodes,
+                                 const struct mrc_cable_plan *cables);
+/* Moves from the memory wire to veth: a socket per node, and the sender's ifindex per link. */
+void mrc_engine_use_veth(struct engine *engine, const int *sockets, const int *ifindexes);
+/* Ends its threads and frees its frames. After this only counters may be read. */
+void mrc_engine_stop(struct engine *engine);
+void mrc_engine_destroy(struct engine *engine);
+
+const struct mrc_path_policy *mrc_policy_builtin(const char *name);
+bool mrc_policy_fits(const struct mrc_path_policy *policy);
+
+/* ---- Running it ---------------------------------------------------------------------------- */
+
+enum mrc_stop {
+    MRC_STOP_DUE,    /* at `until`, or at a notice */
+    MRC_STOP_IDLE,   /* `until` is INT64_MAX and nothing is left to do */
+    MRC_STOP_BUDGET, /* the wall time is spent, or a capture is ready to be taken */
+    MRC_STOP_FAILED  /* see mrc_engine_errno */
+};
+
+enum mrc_notice_kind {
+    MRC_NOTICE_SENT,     /* count: work requests completed so far */
+    MRC_NOTICE_RECEIVED, /* value: the immediate; count: the message's length */
+    MRC_NOTICE_FAILED,   /* count: as SENT; value: the one to blame; status; event */
+    MRC_NOTICE_EVENT,    /* event, of a QP that had failed before */
+    MRC_NOTICE_PATH,     /* value: the EV; plane; status: an mrc_ev_state; count: its losses */
+    MRC_NOTICE_PORTS,    /* value: a peer; count: the mask of ports that it reports */
+    MRC_NOTICE_PROBE,    /* value: the probe's identifier; plane: where the reply arrived */
+    MRC_NOTICE_BAD_MPR   /* the peer agreed on dynamic MPR, and sent zero */
+};
+
+/* News from a NIC, which reaches its host one nic_latency after it happened. */
+struct mrc_notice {
+    mrc_time time;
+    uint32_t host, qpn, value, count;
+    uint32_t order;
+    uint8_t kind, status, event, plane, epoch;
+};
+
+enum mrc_stop mrc_engine_run(struct engine *engine, mrc_time until, int64_t budget_wall_ns);
+mrc_time mrc_engine_now(const struct engine *engine);
+mrc_time mrc_engine_next_due(const struct engine *engine);
+int mrc_engine_errno(const struct engine *engine);
+uint32_t mrc_engine_take_notices(struct engine *engine, struct mrc_notice *out, uint32_t room);
+/* Takes in the frames that other programs have put on the veth wire. */
+void mrc_engine_listen(struct engine *engine);
+
+/* ---- Links --------------------------------------------------------------------------------- */
+
+struct mrc_impairment {
+    double loss, corruption;
+    mrc_time extra_ps, jitter_ps;
+    uint64_t rate_bps;
+};
+
+enum mrc_action {
+    MRC_ACTION_DROP,
+    MRC_ACTION_TRIM,
+    MRC_ACTION_MARK,
+    MRC_ACTION_DELAY,
+    MRC_ACTION_DUPLICATE
+};
+
+/* Acts on chosen packets. The caller owns it, and keeps it alive while a link has it. */
+struct mrc_rule {
+    uint8_t opcodes[32];   /* a bit for each */
+    int32_t qpn, psn, rtx; /* -1 for any */
+    uint64_t skip, count;
+    enum mrc_action action;
+    mrc_time delay_ps;
+    uint64_t seen, hits;
+};
+
+void mrc_link_impair(struct engine *engine, uint32_t link, const struct mrc_impairment *impairment);
+void mrc_link_set_carrier(struct engine *engine, uint32_t link, bool up);
+void mrc_link_set_rules(struct engine *engine, uint32_t link, struct mrc_rule *const *rules,
+                        uint32_t count);
+bool mrc_link_inject(struct engine *engine, uint32_t link, const uint8_t *bytes, uint32_t length);
+
+/* ---- Captures ------------------------------------------------------------------------------ */
+
+/* Gathers pcapng packet blocks; links[i] becomes interface i. */
+struct capture *mrc_capture_open(struct engine *engine, const uint32_t *links, uint32_t count,
+                                 uint32_t snaplen);
+/* What was gathered since the last call. Valid until the engine next runs. */
+const uint8_t *mrc_capture_take(struct capture *capture, size_t *length, uint64_t *frames);
+void mrc_capture_close(struct engine *engine, struct capture *capture);
+
+/* ---- Memory -------------------------------------------------------------------------------- */
+
+enum mrc_backing {
+    MRC_BACKING_BUFFER,
+    MRC_BACKING_PATTERN /* reads generate seeded data, and writes are checked against it */
+};
+
+struct mrc_region_plan {
+    uint32_t key, pd;
+    uint64_t address, length;
+    bool remote_write;
+    enum mrc_backing backing;
+    uint8_t *buffer;
+    uint64_t seed;
+};
+
+struct mrc_region_check {
+    uint64_t covered_bytes, wrong_bytes, repeated_bytes;
+};
+
+struct region *mrc_region_register(struct engine *engine, uint32_t host,
+                                   const struct mrc_region_plan *plan);
+struct mrc_region_check mrc_region_check(const struct region *region);
+void mrc_region_deregister(struct engine *engine, uint32_t host, struct region *region);
+
+/* ---- Queue pairs --------------------------------------------------------------------------- */
+
+enum mrc_qp_state { MRC_QP_RESET, MRC_QP_INIT, MRC_QP_RTR, MRC_QP_RTS, MRC_QP_ERROR };
+
+enum mrc_status {
+    MRC_STATUS_SUCCESS,
+    MRC_STATUS_WR_FLUSH_ERR,
+    MRC_STATUS_LOC_LEN_ERR,
+    MRC_STATUS_LOC_PROT_ERR,
+    MRC_STATUS_REM_INV_REQ_ERR,
+    MRC_STATUS_REM_ACCESS_ERR,
+    MRC_STATUS_REM_OP_ERR,
+    MRC_STATUS_RETRY_EXC_ERR
+};
+
+enum mrc_event {
+    MRC_EVENT_NONE,
+    MRC_EVENT_QP_REQ_ERR,
+    MRC_EVENT_QP_ACCESS_ERR,
+    MRC_EVENT_QP_FATAL
+};
+
+enum mrc_ev_state { MRC_EV_GOOD, MRC_EV_SKIP, MRC_EV_ASSUMED_BAD, MRC_EV_DENIED };
+
+struct mrc_nscc_config {
+    bool enabled, quick_adapt;
+    double max_wnd_bdp;
+    mrc_time target_qdelay_ps, qa_threshold_ps;
+    double gamma, max_md_jump, fi, eta, fi_scale; /* fi, eta and fi_scale before scaling */
+    uint32_t qa_gate;
+};
+
+struct mrc_ev {
+    uint32_t ev;
+    uint8_t plane;
+};
+
+struct mrc_qp_attr {
+    uint32_t pd, traffic_class;
+    /* Read on entering RTR. */
+    uint32_t peer, dest_qpn, rq_psn, mtu, mpr_dest, max_wimm_dest, sack_threshold_bytes;
+    bool dynamic_mpr, trim_nack, service_time, window_penalty;
+    /* Read on entering RTS. */
+    uint32_t sq_psn, mpr, max_wimm, timeout, retry_linear, retry_exponential;
+    mrc_time reorder_window_ps;
+    bool timestamps, peer_service_time, trims_are_reported;
+    uint32_t ev_active, ev_min_active;
+    const struct mrc_ev *evs; /* NULL: every path to the peer */
+    uint32_t ev_count;
+    struct mrc_nscc_config cc;
+};
+
+struct mrc_write {
+    uint64_t address, remote_address, length;
+    uint32_t lkey, rkey, imm;
+    bool has_imm, signaled;
+};
+
+struct mrc_path_info {
+    uint32_t ev, plane, losses;
+    enum mrc_ev_state state;
+    bool active;
+    uint64_t packets;
+    mrc_time rtt_ps;
+};
+
+struct qp *mrc_qp_create(struct engine *engine, uint32_t host, uint32_t qpn);
+/* Later notices of the QP carry `epoch`, which tells them from those sent before a reset. */
+void mrc_qp_modify(struct engine *engine, struct qp *qp, enum mrc_qp_state state,
+                   const struct mrc_qp_attr *attr, uint8_t epoch);
+void mrc_qp_destroy(struct engine *engine, struct qp *qp);
+void mrc_qp_post_writes(struct engine *engine, struct qp *qp, const struct mrc_write *writes,
+                        uint32_t count);
+void mrc_qp_post_receives(struct engine *engine, struct qp *qp, uint32_t count);
+void mrc_qp_offer_mpr(struct qp *qp, uint32_t mpr);
+uint32_t mrc_qp_path_count(const struct qp *qp);
+struct mrc_path_info mrc_qp_path(const struct qp *qp, uint32_t index);
+/* `state` is MRC_EV_GOOD or MRC_EV_DENIED. */
+void mrc_qp_set_path(struct engine *engine, struct qp *qp, uint32_t index, enum mrc_ev_state state);
+
+/* ---- The controller ------------------------------------------------------------------------ */
+
+struct mrc_probe {
+    uint32_t peer, ev, plane, traffic_class;
+    uint16_t id;
+    bool by_spine; /* source-route it over the EV's spine, even to a host on the same leaf */
+};
+
+void mrc_host_probe(struct engine *engine, uint32_t host, const struct mrc_probe *probe);
+void mrc_host_enable_port(struct engine *engine, uint32_t host, uint32_t plane, bool enabled);
+
+/* ---- Counters ------------------------------------------------------------------------------ */
+
+struct mrc_link_stats {
+    uint64_t frames, bytes, trimmed, ecn_marked, dropped, fault_dropped, corrupted, wire_lost;
+    uint64_t foreign, pause_frames, queue_bytes, max_queue_bytes;
+};
+
+struct mrc_node_stats {
+    uint64_t bad_icrc, discarded;
+};
+
+struct mrc_qp_stats {
+    uint64_t packets, retransmits, fast_retransmits, timeouts, probes;
+    uint64_t sacks, nacks, trim_nacks, ecn_marks, paths_retired, paths_revived;
+    uint64_t bytes_acked;
+    uint64_t packets_received, bytes_received, out_of_order, duplicates, trimmed_received;
+    uint64_t sacks_sent, nacks_sent;
+    uint64_t plane_bytes[MRC_MAX_PLANES];
+    int64_t cwnd_bytes, inflight_bytes;
+    mrc_time rtt_ps;
+    uint32_t mpr;
+};
+
+enum mrc_link_series { MRC_SERIES_LINK_BYTES, MRC_SERIES_QUEUE_BYTES };
+enum mrc_qp_series { MRC_SERIES_RECEIVED_BYTES, MRC_SERIES_CWND_BYTES, MRC_SERIES_RTT_PS };
+
+void mrc_link_stats(const struct engine *engine, struct mrc_link_stats *out, uint32_t first,
+                    uint32_t count);
+struct mrc_node_stats mrc_node_stats(const struct engine *engine, uint32_t node);
+void mrc_qp_stats(const struct qp *qp, struct mrc_qp_stats *out);
+/* How far `inflight` is from what the per-packet records add up to. Zero, or we have a bug. */
+int64_t mrc_qp_inflight_error(const struct qp *qp);
+/* One word per link. */
+void mrc_engine_digests(const struct engine *engine, uint64_t *out);
+
+/* A series has at most MRC_SERIES_BINS samples: they widen as fabric time goes on. */
+mrc_time mrc_series_interval(const struct engine *engine);
+/* Empties every series, and begins them again from now. */
+void mrc_series_restart(struct engine *engine, mrc_time interval_ps);
+uint32_t mrc_link_series(const struct engine *engine, uint32_t link, enum mrc_link_series which,
+                         uint64_t *out);
+uint32_t mrc_qp_series(const struct engine *engine, const struct qp *qp, enum mrc_qp_series which,
+                       uint64_t *out);
+
+/* ---- The codec, which the tests call directly ---------------------------------------------- */
+
+struct mrc_ip {
+    uint8_t dscp, ecn, next_header, hop_limit;
+    uint16_t payload_length;
+    uint32_t flow_label;
+    uint8_t src[16], dst[16];
+};
+
+/* SETH, NETH and PETH name their QPs alike, and most headers may carry a timestamp. */
+struct mrc_packet {
+    struct {
+        uint8_t dst[6], src[6];
+    } eth;
+    bool has_outer, has_srh, trimmed;
+    struct mrc_ip outer, ip;
+    struct {
+        uint8_t segments_left, last_entry;
+        const uint8_t *segments;
+    } srh;
+    struct {
+        uint16_t sport, dport, length; /* a length of 0 is filled in */
+    } udp;
+    struct {
+        uint8_t opcode, se, pad, a, rtx, ts;
+        uint16_t p_key;
+        uint32_t dqp, psn;
+    } bth;
+    struct {
+        uint16_t tx_timestamp;
+        uint8_t tsr, ftype;
+    } stamp;
+    struct {
+        uint16_t spdcid, dpdcid;
+    } ids;
+    struct {
+        uint16_t rqmsn, msn;
+    } meth;
+    struct {
+        uint64_t va;
+        uint32_t r_key, dmalen;
+    } reth;
+    struct {
+        uint32_t value;
+    } immdt;
+    struct {
+        uint8_t syndrome;
+        uint32_t msn;
+    } aeth;
+    struct {
+        uint8_t m, pr, cc_type, mpr;
+        int16_t ack_psn_offset, sack_offset;
+        uint16_t probe_id;
+        uint32_t entropy, cack_psn;
+        uint64_t sack_bitmap;
+    } seth;
+    struct {
+        uint16_t ooo_count;
+        uint8_t restore_cwnd, rcv_cwnd_pen;
+        uint32_t rcvd_bytes;
+    } cc_state;
+    struct {
+        uint8_t nack_reason, vendor_info;
+        uint32_t entropy, nack_psn;
+    } neth;
+    struct {
+        uint8_t vendor_info;
+        uint16_t probe_id;
+    } peth;
+    struct {
+        uint8_t op, vendor_info;
+        uint32_t port_status_mask;
+    } erth;
+    struct {
+        uint8_t op;
+    } eeth;
+    const uint8_t *payload;
+    uint32_t payload_length;
+};
+
+enum mrc_parse { MRC_PARSE_OK, MRC_PARSE_MALFORMED, MRC_PARSE_BAD_ICRC };
+
+enum mrc_parse mrc_packet_parse(struct mrc_packet *packet, const uint8_t *frame, uint32_t length,
+                                bool trimmed);
+/* Writes the whole frame, with lengths, padding and iCRC filled in, and returns its length. */
+uint32_t mrc_packet_build(const struct mrc_packet *packet, uint8_t *frame);
 
 enum mrc_crc_method { MRC_CRC_TABLE, MRC_CRC_CPU };
 

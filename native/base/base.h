@@ -1,0 +1,37 @@
+/* Small things that every part of the engine uses. */
+#pragma once
+
+#include "mrc.h"
+
+#include <string.h>
+
+#define NEVER INT64_MAX
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+
+/* Zeroed memory. Python refuses a fabric that cannot fit, so running out ends the process. */
+void *allocate(size_t count, size_t size);
+void *reallocate(void *memory, size_t count, size_t size);
+_Noreturn void out_of_memory(void);
+
+/* Returns `items`, moved if need be so that it holds `needed` of them. */
+static inline void *reserve(void *items, uint32_t *capacity, uint32_t needed, size_t size)
+{
+    if (needed <= *capacity)
+        return items;
+    *capacity = MAX(needed, MAX(2 * *capacity, 8));
+    return reallocate(items, *capacity, size);
+}
+
+static inline uint32_t power_of_two_at_least(uint32_t value)
+{
+    return value <= 1 ? 1 : 1U << (32 - __builtin_clz(value - 1));
+}
+
+/* The first set bit at or after `from`, going round. `mask` is not zero. */
+static inline unsigned next_bit(uint32_t mask, unsigned from)
+{
+    uint32_t ahead = mask >> from << from;
+    return (unsigned)__builtin_ctz(ahead ? ahead : mask);
+}

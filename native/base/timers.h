@@ -1,0 +1,45 @@
+/* A heap of deadlines. Equal times fire by rank, so the order never depends on history. */
+#pragma once
+
+#include "base/base.h"
+
+struct timer {
+    uint32_t rank;  /* unique in its heap */
+    uint32_t place; /* in the heap, counted from 1; 0 when not set */
+};
+
+struct timer_entry {
+    mrc_time time;
+    uint32_t rank;
+    struct timer *timer;
+};
+
+struct timers {
+    struct timer_entry *heap;
+    uint32_t count, capacity;
+};
+
+/* NEVER cancels it. */
+void timers_set(struct timers *timers, struct timer *timer, mrc_time time);
+void timers_free(struct timers *timers);
+
+static inline mrc_time timers_next(const struct timers *timers)
+{
+    return timers->count ? timers->heap[1].time : NEVER;
+}
+
+static inline struct timer *timers_first(const struct timers *timers)
+{
+    return timers->heap[1].timer;
+}
+
+static inline mrc_time timer_time(const struct timers *timers, const struct timer *timer)
+{
+    return timer->place ? timers->heap[timer->place].time : NEVER;
+}
+
+static inline void timers_set_by(struct timers *timers, struct timer *timer, mrc_time latest)
+{
+    if (latest < timer_time(timers, timer))
+        timers_set(timers, timer, latest);
+}

@@ -1,0 +1,219 @@
+/* Fabric time. It advances in windows so short that no frame sent in one can arrive in it, so the
+ * nodes of a window may run in any order, on any thread, with the same result. */
+#include "engine/capture.h"
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+static void reschedule(struct engine *engine, struct node *node)
+{
+    mrc_time due = timers_next(&node->timers);
+    if (due != timer_time(&engine->agenda, &node->due))
+        timers_set(&engine->agenda, &node->due, due);
+}
+
+static void gather_notices(struct engine *engine, struct device *device)
+{
+    engine->fresh = reserve(engine->fresh, &engine->fresh_capacity,
+                            engine->fresh_count + device->notice_count, sizeof *engine->fresh);
+    for (uint32_t index = 0; index < device->notice_count; index++) {
+        device->notices[index].order = index;
+        engine->fresh[engine->fresh_count++] = device->notices[index];
+    }
+    device->notice_count = 0;
+}
+
+static int compare_notices(const void *left, const void *right)
+{
+    const struct mrc_notice *a = left;
+    const struct mrc_notice *b = right;
+    if (a->time != b->time)
+        return a->time < b->time ? -1 : 1;
+    if (a->host != b->host)
+        return a->host < b->host ? -1 : 1;
+    return a->order < b->order ? -1 : 1;
+}
+
+static void publish_notices(struct engine *engine)
+{
+    if (engine->fresh_count > 1)
+        qsort(engine->fresh, engine->fresh_count, sizeof *engine->fresh, compare_notices);
+    for (uint32_t index = 0; index < engine->fresh_count; index++)
+        *(struct mrc_notice *)ring_push(&engine->notices) = engine->fresh[index];
+    engine->fresh_count = 0;
+}
+
+struct device *engine_enter(struct engine *engine, uint32_t node)
+{
+    struct device *device = engine->nodes[node].device;
+    device->frames = &engine->caches[0];
+    return device;
+}
+
+void engine_leave(struct engine *engine, uint32_t node)
+{
+    node_review(&engine->nodes[node], engine->now);
+    reschedule(engine, &engine->nodes[node]);
+    gather_notices(engine, engine->nodes[node].device);
+    publish_notices(engine);
+}
+
+static void hand_to_wire(struct engine *engine, struct node *node)
+{
+    for (uint32_t index = 0; index < node->sent_count; index++) {
+        struct link *link = node->sent[index];
+        if (!link->to->to_carry)
+            engine->receivers[engine->receiver_count++] = link->to;
+        link->awaits_wire = true;
+        link->next_to_carry = link->to->to_carry;
+        link->to->to_carry = link;
+    }
+    node->sent_count = 0;
+}
+
+/* Lists the nodes with an event before the window's end: they are the top of the heap. */
+static void list_running(struct engine *engine)
+{
+    const struct timers *agenda = &engine->agenda;
+    engine->running[0] = CONTAINER_OF(timers_first(agenda), struct node, due);
+    engine->running_count = 1;
+    for (uint32_t index = 0; index < engine->running_count; index++) {
+        uint32_t first = 2 * engine->running[index]->due.place;
+        for (uint32_t child = first; child <= MIN(first + 1, agenda->count); child++)
+            if (agenda->heap[child].time < engine->window_end)
+                engine->running[engine->running_count++] =
+                    CONTAINER_OF(agenda->heap[child].timer, struct node, due);
+    }
+}
+
+static void run_node(void *context, uint32_t item, uint32_t worker)
+{
+    struct engine *engine = context;
+    node_run(engine->running[item], &engine->caches[worker], engine->window_end);
+}
+
+static void run_window(struct engine *engine, mrc_time end)
+{
+    engine->window_end = end;
+    list_running(engine);
+    captures_record(engine);
+    workers_share(engine->workers, run_node, engine, engine->running_count);
+    for (uint32_t index = engine->running_count; index--;) {
+        struct node *node = engine->running[index];
+        reschedule(engine, node);
+        hand_to_wire(engine, node);
+        if (node->device->notice_count)
+            gather_notices(engine, node->device);
+    }
+    publish_notices(engine);
+    engine->now = end;
+}
+
+/* Foreign frames enter at the current time, as if the link's sender had them to send. */
+static void admit_strays(struct engine *engine, struct node *receiver)
+{
+    for (uint32_t port = 0; port < receiver->device->port_count; port++) {
+        struct link *link = receiver->ports[port].in;
+        if (link->strays) {
+            node_wake_link(link, engine->now);
+            reschedule(engine, link->from);
+        }
+    }
+    receiver->has_strays = false;
+}
+
+static void carry_to_node(void *context, uint32_t item, uint32_t worker)
+{
+    struct engine *engine = context;
+    struct node *node = engine->receivers[item];
+    engine->wire->carry(engine->wire, node, &engine->caches[worker]);
+    for (; node->to_carry; node->to_carry = node->to_carry->next_to_carry)
+        node->to_carry->awaits_wire = false;
+}
+
+static void transfer(struct engine *engine)
+{
+    workers_share(engine->workers, carry_to_node, engine, engine->receiver_count);
+    for (uint32_t index = 0; index < engine->receiver_count; index++) {
+        reschedule(engine, engine->receivers[index]);
+        if (engine->receivers[index]->has_strays)
+            admit_strays(engine, engine->receivers[index]);
+    }
+    engine->receiver_count = 0;
+}
+
+void mrc_engine_listen(struct engine *engine)
+{
+    if (!engine->wire->listen)
+        return;
+    engine->wire->listen(engine->wire, engine->nodes, &engine->caches[0]);
+    for (uint32_t index = 0; index < engine->config.node_count; index++)
+        if (engine->nodes[index].has_strays)
+            admit_strays(engine, &engine->nodes[index]);
+}
+
+static mrc_time next_notice(const struct engine *engine)
+{
+    const struct mrc_notice *notice = ring_first(&engine->notices);
+    return notice ? notice->time : NEVER;
+}
+
+static int64_t wall_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+enum mrc_stop mrc_engine_run(struct engine *engine, mrc_time until, int64_t budget_wall_ns)
+{
+    const int64_t wall_limit = wall_ns() + budget_wall_ns;
+    while (!engine->wire->error) {
+        mrc_time due = timers_next(&engine->agenda);
+        mrc_time stop = MIN(until, next_notice(engine));
+        /* A window that Python cut short does not cost a transfer: frames wait until needed. */
+        if (engine->receiver_count && MIN(due, stop) >= engine->transfer_due) {
+            transfer(engine);
+            if (wall_ns() > wall_limit || captures_are_full(engine))
+                return MRC_STOP_BUDGET;
+        } else if (due < stop) {
+            if (!engine->receiver_count)
+                engine->transfer_due = due + engine->config.window_ps;
+            run_window(engine, MIN(engine->transfer_due, stop));
+            /* A fabric that loses every frame never reaches a transfer. */
+            if (!engine->receiver_count && wall_ns() > wall_limit)
+                return MRC_STOP_BUDGET;
+        } else if (stop == NEVER) {
+            return MRC_STOP_IDLE;
+        } else {
+            engine->now = MAX(engine->now, stop);
+            return MRC_STOP_DUE;
+        }
+    }
+    return MRC_STOP_FAILED;
+}
+
+mrc_time mrc_engine_now(const struct engine *engine)
+{
+    return engine->now;
+}
+
+mrc_time mrc_engine_next_due(const struct engine *engine)
+{
+    mrc_time due = MIN(timers_next(&engine->agenda), next_notice(engine));
+    return engine->receiver_count ? MIN(due, engine->transfer_due) : due;
+}
+
+int mrc_engine_errno(const struct engine *engine)
+{
+    return engine->wire->error;
+}
+
+uint32_t mrc_engine_take_notices(struct engine *engine, struct mrc_notice *out, uint32_t room)
+{
+    uint32_t count = 0;
+    for (; count < room && next_notice(engine) <= engine->now; engine->notices.head++)
+        out[count++] = *(struct mrc_notice *)ring_first(&engine->notices);
+    return count;
+}

@@ -1,0 +1,36 @@
+/* The fabric: nodes, links and the clock. */
+#pragma once
+
+#include "base/ring.h"
+#include "engine/node.h"
+#include "engine/workers.h"
+#include "wire/wire.h"
+
+struct engine {
+    struct mrc_config config;
+    mrc_time now; /* everything before it has happened */
+    struct node *nodes;
+    struct link *links;
+    uint32_t link_count;
+    struct timers agenda; /* of nodes */
+    struct wire *wire;
+    struct workers *workers;
+    struct frame_pool pool;
+    struct frame_cache *caches; /* one for each worker */
+    struct capture *captures;
+
+    struct node **running; /* the nodes of this window */
+    uint32_t running_count;
+    mrc_time window_end;
+    struct node **receivers; /* the nodes toward which frames wait for the wire */
+    uint32_t receiver_count;
+    mrc_time transfer_due; /* none of those frames arrives before this */
+
+    struct ring notices; /* in time order */
+    struct mrc_notice *fresh;
+    uint32_t fresh_count, fresh_capacity;
+};
+
+/* A call into a device from outside a window goes between these two. */
+struct device *engine_enter(struct engine *engine, uint32_t node);
+void engine_leave(struct engine *engine, uint32_t node);

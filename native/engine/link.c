@@ -1,0 +1,145 @@
+/* What a link does to a frame: time, faults, counters and the digest. */
+#include "engine/link.h"
+
+#include "engine/node.h"
+#include "engine/rules.h"
+#include "packet/envelope.h"
+
+#include <endian.h>
+
+enum { MAX_STRAYS = 4096 };
+enum { DIGEST_BYTES = 224 }; /* the longest header stack, rounded up */
+
+void link_impair(struct link *link, const struct mrc_impairment *impairment)
+{
+    link->impairment = *impairment;
+    link->ps_per_byte = (8000000000000ULL << 16) / impairment->rate_bps;
+    link->troubled = link->rule_count || impairment->loss > 0 || impairment->corruption > 0 ||
+                     impairment->extra_ps || impairment->jitter_ps;
+}
+
+static void post(struct link *link, struct frame *frame, mrc_time arrival)
+{
+    if (!link->outbox.head && !link->awaits_wire)
+        node_note_sent(link->from, link);
+    frame->time = arrival;
+    frame_append(&link->outbox, frame);
+}
+
+/* Faults never reorder: a frame waits for the one before it, also when a delay has just ended. */
+static mrc_time in_order(struct link *link, mrc_time arrival)
+{
+    return link->last_arrival = MAX(arrival, link->last_arrival);
+}
+
+static void transmit_troubled(struct link *link, const struct mrc_config *config,
+                              struct frame_cache *frames, struct frame *frame, mrc_time arrival)
+{
+    const struct mrc_impairment *fault = &link->impairment;
+    struct verdict verdict = rules_apply(link, config, frame);
+    if (verdict.drop || random_chance(&link->random, fault->loss)) {
+        link->fault_dropped++;
+        frame_free(frames, frame);
+        return;
+    }
+    if (random_chance(&link->random, fault->corruption)) {
+        uint32_t bit = random_below(&link->random, frame->length * 8);
+        frame->bytes[bit / 8] ^= 1 << bit % 8;
+        link->corrupted++;
+    }
+    arrival += fault->extra_ps;
+    if (fault->jitter_ps)
+        arrival += (mrc_time)(random_fraction(&link->random) * (double)fault->jitter_ps);
+    arrival = in_order(link, arrival) + verdict.delay_ps;
+    post(link, frame, arrival);
+    if (verdict.duplicate)
+        post(link, frame_from(frames, frame->bytes, frame->length), arrival);
+}
+
+void link_transmit(struct link *link, const struct mrc_config *config, struct frame_cache *frames,
+                   struct frame *frame, mrc_time now)
+{
+    uint64_t on_wire = frame->length + ETH_OVERHEAD_BYTES;
+    link->busy_until = now + (mrc_time)((on_wire * link->ps_per_byte + 0xFFFF) >> 16);
+    mrc_time arrival = link->busy_until + config->link_latency_ps;
+    if (link->troubled)
+        transmit_troubled(link, config, frames, frame, arrival);
+    else
+        post(link, frame, in_order(link, arrival));
+}
+
+void link_deliver(struct link *link, struct frame *frame)
+{
+    struct frame_list *inbox = &link->inbox;
+    frame->crossed = false;
+    if (!inbox->head || inbox->tail->time <= frame->time) {
+        frame_append(inbox, frame);
+    } else {
+        struct frame **at = &inbox->head;
+        while ((*at)->time <= frame->time)
+            at = &(*at)->next;
+        frame->next = *at;
+        *at = frame;
+    }
+    if (inbox->head == frame)
+        timers_set(&link->to->timers, &link->arrival, frame->time);
+}
+
+static inline uint64_t word_at(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return le64toh(word);
+}
+
+static inline uint64_t absorb(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15;
+    return hash ^ hash >> 32;
+}
+
+/* The frame's time, length, headers and last bytes. Those hold the iCRC, and so the payload.
+ * It shows that two runs differ; it is no defence against someone who wants them to look alike. */
+static uint64_t digest_frame(uint64_t digest, const struct frame *frame)
+{
+    const uint8_t *at = frame->bytes;
+    const uint8_t *end = at + MIN(frame->length, DIGEST_BYTES);
+    uint64_t even = absorb(1, (uint64_t)frame->time);
+    uint64_t odd = absorb(frame->length, word_at(frame->bytes + frame->length - 8));
+    for (; at + 16 <= end; at += 16) {
+        even = absorb(even, word_at(at));
+        odd = absorb(odd, word_at(at + 8));
+    }
+    if (at + 8 <= end)
+        even = absorb(even, word_at(at));
+    return absorb(absorb(digest, even), odd);
+}
+
+struct frame *link_receive(struct link *link, const struct mrc_config *config)
+{
+    struct frame *frame = frame_take(&link->inbox);
+    link->frames++;
+    link->bytes += frame->length;
+    link->digest = digest_frame(link->digest, frame);
+    series_add(&link->load, SERIES_SUM, &config->sampling, frame->time, frame->length);
+    return frame;
+}
+
+bool link_add_stray(struct link *link, struct frame *frame)
+{
+    if (link->stray_count == MAX_STRAYS)
+        return false;
+    frame->next = NULL;
+    *(link->strays ? &link->last_stray->next : &link->strays) = frame;
+    link->last_stray = frame;
+    link->stray_count++;
+    return true;
+}
+
+struct frame *link_take_stray(struct link *link)
+{
+    struct frame *frame = link->strays;
+    link->strays = frame->next;
+    link->stray_count--;
+    return frame;
+}

@@ -1,0 +1,53 @@
+/* One direction of a cable. The sender fills its outbox, the wire carries that to its inbox, and
+ * the receiver takes each frame from there at the time that it is due. */
+#pragma once
+
+#include "base/frame.h"
+#include "base/random.h"
+#include "base/series.h"
+#include "base/timers.h"
+
+struct node;
+
+struct link {
+    /* The sender's. */
+    struct timer departure;
+    mrc_time busy_until, last_arrival;
+    uint64_t ps_per_byte; /* with 16 bits of fraction */
+    struct frame_list outbox;
+    struct frame *strays; /* the first of the frames that did not come from the device */
+    bool troubled;        /* it has a fault or a rule */
+    bool awaits_wire, dark;
+    uint16_t from_port, to_port;
+
+    /* The receiver's. */
+    struct node *to;
+    struct link *next_to_carry;
+    struct timer arrival;
+    struct frame_list inbox;
+    uint64_t digest, frames, bytes;
+    struct series load;
+
+    /* Seldom touched. */
+    struct node *from;
+    struct frame *last_stray;
+    uint32_t stray_count, rule_count;
+    struct mrc_rule **rules;
+    struct mrc_impairment impairment;
+    struct random random;
+    uint64_t fault_dropped, corrupted, wire_lost, foreign;
+    int from_ifindex, to_ifindex;
+};
+
+void link_impair(struct link *link, const struct mrc_impairment *impairment);
+/* Serialises the frame from `now`, when the link is free, and applies its faults and rules. */
+void link_transmit(struct link *link, const struct mrc_config *config, struct frame_cache *frames,
+                   struct frame *frame, mrc_time now);
+/* For the wire: the frame is at the far end, and waits there for its time. */
+void link_deliver(struct link *link, struct frame *frame);
+/* Takes the first frame of the inbox, and counts it. */
+struct frame *link_receive(struct link *link, const struct mrc_config *config);
+
+/* Queues an injected or foreign frame to go ahead of the device's own. False if too many wait. */
+bool link_add_stray(struct link *link, struct frame *frame);
+struct frame *link_take_stray(struct link *link);

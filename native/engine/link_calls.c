@@ -1,0 +1,108 @@
+/* Python's calls about links and nodes: faults, rules, injection and counters. */
+#include "engine/engine.h"
+
+void mrc_link_impair(struct engine *engine, uint32_t link, const struct mrc_impairment *impairment)
+{
+    link_impair(&engine->links[link], impairment);
+}
+
+void mrc_link_set_carrier(struct engine *engine, uint32_t link, bool up)
+{
+    const struct link *changed = &engine->links[link];
+    struct device *device = engine_enter(engine, changed->from->index);
+    if (device->ops->handle_carrier)
+        device->ops->handle_carrier(device, changed->from_port, up, engine->now);
+    engine_leave(engine, changed->from->index);
+}
+
+void mrc_link_set_rules(struct engine *engine, uint32_t link, struct mrc_rule *const *rules,
+                        uint32_t count)
+{
+    struct link *changed = &engine->links[link];
+    changed->rules = (struct mrc_rule **)reallocate((void *)changed->rules, count, sizeof(void *));
+    for (uint32_t index = 0; index < count; index++)
+        changed->rules[index] = rules[index];
+    changed->rule_count = count;
+    link_impair(changed, &changed->impairment);
+}
+
+bool mrc_link_inject(struct engine *engine, uint32_t link, const uint8_t *bytes, uint32_t length)
+{
+    struct link *chosen = &engine->links[link];
+    struct frame *frame = frame_from(&engine->caches[0], bytes, length);
+    if (!link_add_stray(chosen, frame)) {
+        frame_free(&engine->caches[0], frame);
+        return false;
+    }
+    node_wake_link(chosen, engine->now);
+    engine_leave(engine, chosen->from->index);
+    return true;
+}
+
+static struct egress *egress_of(const struct link *link)
+{
+    return &link->from->device->ports[link->from_port];
+}
+
+void mrc_link_stats(const struct engine *engine, struct mrc_link_stats *out, uint32_t first,
+                    uint32_t count)
+{
+    for (uint32_t index = 0; index < count; index++) {
+        const struct link *link = &engine->links[first + index];
+        const struct egress *egress = egress_of(link);
+        out[index] = (struct mrc_link_stats){
+            .frames = link->frames,
+            .bytes = link->bytes,
+            .trimmed = egress->trimmed,
+            .ecn_marked = egress->ecn_marked,
+            .dropped = egress->dropped,
+            .fault_dropped = link->fault_dropped,
+            .corrupted = link->corrupted,
+            .wire_lost = link->wire_lost,
+            .foreign = link->foreign,
+            .queue_bytes = egress->bytes,
+            .max_queue_bytes = egress->max_bytes,
+        };
+    }
+}
+
+struct mrc_node_stats mrc_node_stats(const struct engine *engine, uint32_t node)
+{
+    return engine->nodes[node].device->stats;
+}
+
+void mrc_engine_digests(const struct engine *engine, uint64_t *out)
+{
+    for (uint32_t index = 0; index < engine->link_count; index++)
+        out[index] = engine->links[index].digest;
+}
+
+mrc_time mrc_series_interval(const struct engine *engine)
+{
+    const struct mrc_sampling *sampling = &engine->config.sampling;
+    return sampling->interval_ps << series_doublings(sampling, engine->now);
+}
+
+void mrc_series_restart(struct engine *engine, mrc_time interval_ps)
+{
+    engine->config.sampling = (struct mrc_sampling){engine->now, interval_ps};
+    for (struct link *link = engine->links; link < engine->links + engine->link_count; link++) {
+        series_clear(&link->load);
+        series_clear(&egress_of(link)->depth);
+    }
+    for (uint32_t host = 0; host < engine->config.hosts; host++) {
+        struct device *device = engine->nodes[host].device;
+        if (device->ops->clear_series)
+            device->ops->clear_series(device);
+    }
+}
+
+uint32_t mrc_link_series(const struct engine *engine, uint32_t link, enum mrc_link_series which,
+                         uint64_t *out)
+{
+    const struct link *chosen = &engine->links[link];
+    const struct mrc_sampling *sampling = &engine->config.sampling;
+    if (which == MRC_SERIES_LINK_BYTES)
+        return series_read(&chosen->load, SERIES_SUM, sampling, engine->now, out);
+    return series_read(&egress_of(chosen)->depth, SERIES_MAX, sampling, engine->now, out);
+}

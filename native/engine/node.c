@@ -1,0 +1,97 @@
+/* A node's event loop. */
+#include "engine/node.h"
+
+#include <stdlib.h>
+
+/* At one instant: frames leave, then frames arrive, each by port, and then timers fire. */
+enum { RANK_DEPARTURE = 0, RANK_ARRIVAL = 1 << 16, RANK_DEVICE = 2 << 16 };
+
+void node_init(struct node *node)
+{
+    node->sent = (struct link **)allocate(node->device->port_count, sizeof(void *));
+    node->due.rank = node->index;
+    node->device_timer.rank = RANK_DEVICE;
+    for (uint32_t port = 0; port < node->device->port_count; port++) {
+        node->ports[port].out->departure.rank = RANK_DEPARTURE + port;
+        node->ports[port].in->arrival.rank = RANK_ARRIVAL + port;
+    }
+}
+
+void node_free(struct node *node)
+{
+    device_destroy(node->device);
+    timers_free(&node->timers);
+    free((void *)node->sent);
+    free(node->ports);
+}
+
+void node_wake_link(struct link *link, mrc_time now)
+{
+    if (!link->departure.place)
+        timers_set(&link->from->timers, &link->departure, MAX(now, link->busy_until));
+}
+
+static void depart(struct node *node, unsigned port, mrc_time now)
+{
+    struct device *device = node->device;
+    struct link *link = node->ports[port].out;
+    struct frame *frame =
+        link->strays ? link_take_stray(link) : device->ops->poll_frame(device, port, now);
+    if (frame)
+        link_transmit(link, device->config, device->frames, frame, now);
+    bool more = frame && (link->strays || device->ports[port].backlog);
+    if (more || link->departure.place)
+        timers_set(&node->timers, &link->departure, more ? link->busy_until : NEVER);
+}
+
+static void arrive(struct node *node, unsigned port, mrc_time now)
+{
+    struct device *device = node->device;
+    struct link *link = node->ports[port].in;
+    struct frame *frame = link_receive(link, device->config);
+    timers_set(&node->timers, &link->arrival, link->inbox.head ? link->inbox.head->time : NEVER);
+    device->ops->handle_frame(device, port, frame, now);
+}
+
+static unsigned take_woken(struct device *device)
+{
+    unsigned port = device->woken[--device->woken_count];
+    device->ports[port].woken = false;
+    return port;
+}
+
+static void follow_deadline(struct node *node)
+{
+    if (node->device->deadline != timer_time(&node->timers, &node->device_timer))
+        timers_set(&node->timers, &node->device_timer, node->device->deadline);
+}
+
+void node_run(struct node *node, struct frame_cache *frames, mrc_time end)
+{
+    struct device *device = node->device;
+    device->frames = frames;
+    for (mrc_time now; (now = timers_next(&node->timers)) < end;) {
+        uint32_t rank = timers_first(&node->timers)->rank;
+        if (rank < RANK_ARRIVAL)
+            depart(node, rank, now);
+        else if (rank < RANK_DEVICE)
+            arrive(node, rank - RANK_ARRIVAL, now);
+        else
+            device->ops->handle_timeout(device, now);
+        while (device->woken_count) {
+            unsigned port = take_woken(device);
+            if (node->ports[port].out->busy_until <= now)
+                depart(node, port, now);
+            else
+                node_wake_link(node->ports[port].out, now);
+        }
+        follow_deadline(node);
+    }
+}
+
+void node_review(struct node *node, mrc_time now)
+{
+    while (node->device->woken_count)
+        node_wake_link(node->ports[take_woken(node->device)].out, now);
+    follow_deadline(node);
+}

@@ -1,0 +1,184 @@
+/* Telling peers about our ports, hearing about theirs, and probing single paths. */
+#include "nic/endpoint.h"
+
+#include <stdlib.h>
+
+/* In base round trips. An answered update is sent once more, in case an older one overtook it. */
+enum { REPEAT_RTTS = 4, CONFIRM_RTTS = 128 };
+enum { MAX_TRIES = 48, TRIES_PER_DOUBLING = 8 };
+/* The top bit of an identifier tells our updates from the controller's probes. */
+enum { UPDATE_ID_BIT = 0x8000 };
+
+struct peer *endpoint_meet(struct nic *nic, uint32_t host, mrc_time now)
+{
+    struct table_entry *entry = table_find(&nic->peers, host);
+    if (entry)
+        return CONTAINER_OF(entry, struct peer, entry);
+    struct peer *peer = allocate(1, sizeof *peer);
+    peer->entry.key = host;
+    peer->ports = peer->told = nic_all_ports(nic);
+    peer->timer.rank = TIMER_PEER + host;
+    table_add(&nic->peers, &peer->entry);
+    if (nic_live_ports(nic) != peer->told)
+        timers_set(&nic->timers, &peer->timer, now);
+    return peer;
+}
+
+static void free_peer(struct table_entry *entry, void *unused)
+{
+    (void)unused;
+    free(CONTAINER_OF(entry, struct peer, entry));
+}
+
+void endpoint_free(struct nic *nic)
+{
+    table_each(&nic->peers, free_peer, NULL);
+    table_free(&nic->peers);
+}
+
+static struct mrc_packet endpoint_packet(const struct nic *nic, uint8_t opcode, uint32_t id)
+{
+    return (struct mrc_packet){.bth = {.opcode = opcode,
+                                       .p_key = nic->device.config->control_p_key,
+                                       .dqp = ENDPOINT_QPN,
+                                       .psn = id & 0xFFFF}};
+}
+
+/* §7.4.7 */
+void endpoint_probe(struct nic *nic, const struct mrc_probe *probe, mrc_time now)
+{
+    struct mrc_packet packet = endpoint_packet(nic, OP_ENDPOINT_REQUEST, probe->id);
+    packet.erth.op = ENDPOINT_EV_PROBE;
+    packet.stamp.ftype = FTYPE_TIMESTAMP;
+    packet.stamp.tx_timestamp = (uint16_t)(now / TIMESTAMP_TICK_PS);
+    struct route route = {probe->peer, probe->plane, probe->ev, probe->by_spine};
+    if (nic->ports_enabled >> probe->plane & 1)
+        nic_send(nic, &packet, route, QUEUE_DATA + probe->traffic_class, now);
+}
+
+/* §7.4.8. Each try takes another plane, and each round of the planes another spine. */
+static void send_update(struct nic *nic, struct peer *peer, mrc_time now)
+{
+    uint32_t planes = nic_live_ports(nic);
+    if (planes & peer->ports && peer->tries < TRIES_PER_DOUBLING)
+        planes &= peer->ports;
+    uint32_t plane_count = (uint32_t)__builtin_popcount(planes);
+    for (uint32_t skipped = peer->tries % plane_count; skipped; skipped--)
+        planes &= planes - 1;
+    uint32_t plane = (uint32_t)__builtin_ctz(planes);
+    uint32_t spine = peer->tries / plane_count % MAX(nic->device.config->spines, 1);
+    struct mrc_packet packet = endpoint_packet(nic, OP_ENDPOINT_REQUEST, peer->update_id);
+    packet.erth.op = ENDPOINT_PORT_STATUS;
+    packet.erth.port_status_mask = peer->told;
+    nic_send(nic, &packet, (struct route){peer->entry.key, plane, ev_make(plane, spine), false},
+             QUEUE_CONTROL, now);
+}
+
+void endpoint_handle_timeout(struct nic *nic, struct peer *peer, mrc_time now)
+{
+    bool changed = peer->told != nic_live_ports(nic);
+    if (!changed && peer->update == UPDATE_SETTLED)
+        return;
+    if (changed || peer->update != UPDATE_OUT) {
+        peer->confirming = !changed && peer->update == UPDATE_ANSWERED;
+        peer->told = nic_live_ports(nic);
+        peer->update_id = (uint16_t)(peer->update_id + 1) | UPDATE_ID_BIT;
+        peer->update = UPDATE_OUT;
+        peer->tries = 0;
+    }
+    if (!peer->told || peer->tries == MAX_TRIES) {
+        peer->update = UPDATE_ABANDONED;
+        return;
+    }
+    send_update(nic, peer, now);
+    mrc_time wait = REPEAT_RTTS * nic->device.config->base_rtt_ps;
+    timers_set(&nic->timers, &peer->timer, now + (wait << peer->tries++ / TRIES_PER_DOUBLING));
+}
+
+struct change {
+    struct nic *nic;
+    const struct peer *peer; /* NULL for all */
+    mrc_time now;
+};
+
+static void wake_qp(struct table_entry *entry, void *context)
+{
+    const struct change *change = context;
+    struct qp *qp = CONTAINER_OF(entry, struct qp, entry);
+    if (!change->peer || qp->peer == change->peer)
+        qp_wake_by(qp, change->now);
+}
+
+static void wake_peer(struct table_entry *entry, void *context)
+{
+    const struct change *change = context;
+    timers_set(&change->nic->timers, &CONTAINER_OF(entry, struct peer, entry)->timer, change->now);
+}
+
+void endpoint_handle_ports(struct nic *nic, mrc_time now)
+{
+    struct change change = {nic, NULL, now};
+    table_each(&nic->peers, wake_peer, &change);
+    table_each(&nic->qps, wake_qp, &change);
+}
+
+static void take_update(struct nic *nic, const struct mrc_packet *packet, mrc_time now)
+{
+    struct peer *peer = endpoint_meet(nic, host_of_address(packet->ip.src), now);
+    uint16_t ports = packet->erth.port_status_mask & nic_all_ports(nic);
+    endpoint_hear(nic, peer, now);
+    if (ports == peer->ports)
+        return;
+    peer->ports = ports;
+    table_each(&nic->qps, wake_qp, &(struct change){nic, peer, now});
+    struct mrc_notice *notice = nic_notify(nic, MRC_NOTICE_PORTS, now);
+    notice->value = peer->entry.key;
+    notice->count = ports;
+}
+
+static bool handle_request(struct nic *nic, const struct mrc_packet *packet, unsigned port,
+                           mrc_time now)
+{
+    if (packet->erth.op > ENDPOINT_EV_PROBE)
+        return false;
+    if (packet->erth.op == ENDPOINT_PORT_STATUS)
+        take_update(nic, packet, now);
+    struct route route = nic_mirror(nic, packet, port);
+    struct mrc_packet response = endpoint_packet(nic, OP_ENDPOINT_RESPONSE, packet->bth.psn);
+    response.eeth.op = packet->erth.op;
+    response.stamp.tx_timestamp = nic_reflect_timestamp(nic, packet, route, false);
+    nic_send(nic, &response, route, QUEUE_CONTROL, now);
+    return true;
+}
+
+static bool handle_response(struct nic *nic, const struct mrc_packet *packet, unsigned port,
+                            mrc_time now)
+{
+    uint16_t id = (uint16_t)packet->bth.psn;
+    if (packet->eeth.op == ENDPOINT_EV_PROBE) {
+        struct mrc_notice *notice = nic_notify(nic, MRC_NOTICE_PROBE, now);
+        notice->value = id;
+        notice->plane = (uint8_t)port;
+        return true;
+    }
+    struct table_entry *entry = table_find(&nic->peers, host_of_address(packet->ip.src));
+    if (packet->eeth.op != ENDPOINT_PORT_STATUS || !entry)
+        return false;
+    struct peer *peer = CONTAINER_OF(entry, struct peer, entry);
+    if (peer->update == UPDATE_OUT && id == peer->update_id) {
+        mrc_time confirm_at = now + CONFIRM_RTTS * nic->device.config->base_rtt_ps;
+        peer->update = peer->confirming ? UPDATE_SETTLED : UPDATE_ANSWERED;
+        timers_set(&nic->timers, &peer->timer, peer->confirming ? NEVER : confirm_at);
+    }
+    return true;
+}
+
+bool endpoint_handle_packet(struct nic *nic, const struct mrc_packet *packet, unsigned port,
+                            mrc_time now)
+{
+    if (packet->trimmed)
+        return false;
+    if (packet->bth.opcode == OP_ENDPOINT_REQUEST)
+        return handle_request(nic, packet, port, now);
+    return packet->bth.opcode == OP_ENDPOINT_RESPONSE && handle_response(nic, packet, port, now);
+}

@@ -1,0 +1,44 @@
+/* Endpoint operations (§7.3): port status updates and EV probes, from node to node. */
+#pragma once
+
+#include "nic/qp.h"
+#include "packet/address.h"
+
+/* Another host that this NIC has dealt with. */
+struct peer {
+    struct table_entry entry; /* its host number */
+    uint16_t ports;           /* those that it last said were up */
+    uint16_t told;            /* our ports, in the update that is out or was last answered */
+    uint16_t update_id;
+    uint8_t tries;
+    enum { UPDATE_SETTLED, UPDATE_OUT, UPDATE_ANSWERED, UPDATE_ABANDONED } update;
+    bool confirming;
+    struct timer timer;
+};
+
+struct peer *endpoint_meet(struct nic *nic, uint32_t host, mrc_time now);
+void endpoint_free(struct nic *nic);
+void endpoint_probe(struct nic *nic, const struct mrc_probe *probe, mrc_time now);
+bool endpoint_handle_packet(struct nic *nic, const struct mrc_packet *packet, unsigned port,
+                            mrc_time now);
+void endpoint_handle_timeout(struct nic *nic, struct peer *peer, mrc_time now);
+/* One of our own ports has changed. */
+void endpoint_handle_ports(struct nic *nic, mrc_time now);
+
+static inline bool peer_sent(const struct peer *peer, const struct mrc_packet *packet)
+{
+    return host_of_address(packet->ip.src) == peer->entry.key;
+}
+
+/* A peer that speaks can be reached again, so an update that never got through is worth a retry. */
+static inline void endpoint_hear(struct nic *nic, struct peer *peer, mrc_time now)
+{
+    if (peer->update == UPDATE_ABANDONED)
+        timers_set(&nic->timers, &peer->timer, now);
+}
+
+/* The planes that are up at both ends. */
+static inline uint16_t qp_open_planes(const struct qp *qp)
+{
+    return nic_live_ports(qp->nic) & qp->peer->ports;
+}

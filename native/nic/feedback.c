@@ -1,0 +1,300 @@
+/* The requester takes in SACKs, NACKs and transport ACKs (§7.4.4), and finds losses (§7.4.5). */
+#include "nic/requester.h"
+#include "nic/scheduler.h"
+
+/* A SACK in the requester's terms. */
+struct sack {
+    const struct mrc_packet *packet;
+    psn_t cack_psn, base_psn;
+    struct record *trigger; /* NULL for a probe, or a packet long forgotten */
+    struct path *path;      /* NULL if the echoed EV is not ours */
+    mrc_time rtt, sent_ps;  /* of the trigger; both 0 unless we know which transmission it was */
+};
+
+static void exonerate(struct requester *requester, struct record *record, mrc_time now)
+{
+    if (record->blamed)
+        paths_revive(&requester->paths, &requester->paths.all[record->blamed - 1], now);
+    record->blamed = 0;
+}
+
+static void deliver(struct requester *requester, psn_t psn, mrc_time now)
+{
+    struct record *record = flight_record(&requester->flight, psn);
+    bool not_yet_resent = record->state == RECORD_LOST;
+    if (!flight_deliver(&requester->flight, psn))
+        return;
+    paths_on_delivery(&requester->paths, requester_path_of(requester, record));
+    if (not_yet_resent)
+        exonerate(requester, record, now);
+}
+
+static void deliver_through(struct requester *requester, psn_t last, mrc_time now)
+{
+    for (psn_t psn = requester->flight.cack_psn + 1; psn <= last; psn++)
+        deliver(requester, psn, now);
+    flight_advance(&requester->flight, last);
+}
+
+static psn_t trigger_psn(const struct sack *sack)
+{
+    return sack->cack_psn + sack->packet->seth.ack_psn_offset;
+}
+
+static bool claims_the_unsent(const struct flight *flight, const struct sack *sack)
+{
+    uint64_t bitmap = sack->packet->seth.sack_bitmap;
+    return sack->cack_psn >= flight->next_psn ||
+           (!sack->packet->seth.pr && trigger_psn(sack) >= flight->next_psn) ||
+           (bitmap && sack->base_psn + 63 - __builtin_clzll(bitmap) >= flight->next_psn);
+}
+
+/* Which transmission does the SACK answer? The echoed `rtx` tells the first from the second. */
+static mrc_time departure_of_trigger(const struct qp *qp, const struct sack *sack, mrc_time now)
+{
+    const struct mrc_packet *packet = sack->packet;
+    const struct record *record = sack->trigger;
+    if (packet->seth.pr) {
+        const struct path *path = sack->path;
+        bool expected = path && path->probe_out && path->probe_id == packet->seth.probe_id;
+        return expected ? path->probe_sent_ps : 0;
+    }
+    if (record && !packet->bth.rtx)
+        return record->first_sent_ps;
+    if (record && record->transmissions == 2)
+        return record->sent_ps;
+    if (!qp->attr.timestamps)
+        return 0;
+    uint16_t ticks = (uint16_t)(now / TIMESTAMP_TICK_PS - packet->stamp.tx_timestamp);
+    return MAX((now / TIMESTAMP_TICK_PS - ticks) * TIMESTAMP_TICK_PS, 0);
+}
+
+/* §7.5.5.8: the responder adds its holding time to our timestamp, or reports it alone. */
+static mrc_time service_time(const struct qp *qp, const struct sack *sack)
+{
+    if (!qp->attr.peer_service_time)
+        return 0;
+    uint16_t stamp = qp->attr.timestamps ? (uint16_t)(sack->sent_ps / TIMESTAMP_TICK_PS) : 0;
+    return (uint16_t)(sack->packet->stamp.tx_timestamp - stamp) * (mrc_time)TIMESTAMP_TICK_PS;
+}
+
+static void identify_trigger(struct qp *qp, struct sack *sack, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    if (!sack->packet->seth.pr && flight_remembers(&requester->flight, trigger_psn(sack)))
+        sack->trigger = flight_record(&requester->flight, trigger_psn(sack));
+    /* §9.3.2: the plane comes from the echoed EV, never from the port of arrival. */
+    sack->path = paths_find(&requester->paths, sack->packet->seth.entropy,
+                            sack->trigger ? requester_path_of(requester, sack->trigger) : NULL);
+    sack->sent_ps = departure_of_trigger(qp, sack, now);
+    if (sack->sent_ps)
+        sack->rtt = MAX(now - sack->sent_ps - service_time(qp, sack), 0);
+}
+
+static void mark_delivered(struct requester *requester, const struct sack *sack, mrc_time now)
+{
+    deliver_through(requester, sack->cack_psn, now);
+    uint64_t bits = sack->packet->seth.sack_bitmap;
+    for (; bits; bits &= bits - 1)
+        deliver(requester, sack->base_psn + __builtin_ctzll(bits), now);
+    if (!sack->trigger)
+        return;
+    deliver(requester, trigger_psn(sack), now);
+    /* The packet that condemned this path was only late. */
+    if (sack->path && sack->trigger->blamed == sack->path - requester->paths.all + 1)
+        exonerate(requester, sack->trigger, now);
+}
+
+/* §7.5.4 */
+static void adopt_mpr(struct qp *qp, const struct sack *sack, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    uint8_t mpr = sack->packet->seth.mpr;
+    if (!mpr && !requester->reported_mpr) {
+        requester->reported_mpr = true;
+        qp_notify(qp, MRC_NOTICE_BAD_MPR, now);
+    }
+    if (mpr && sack->cack_psn > requester->flight.cack_psn)
+        requester->mpr = MIN(mpr, MRC_MAX_MPR);
+}
+
+static void update_path(struct qp *qp, const struct sack *sack, mrc_time now)
+{
+    struct paths *paths = &qp->requester->paths;
+    if (sack->rtt)
+        paths_sample(paths, sack->path, sack->rtt, now);
+    if (sack->packet->seth.m == SACK_M_ALWAYS_SKIP) {
+        paths_retire(paths, sack->path, now);
+        return;
+    }
+    if (sack->packet->seth.pr && sack->sent_ps)
+        recovery_on_probe_reply(qp, sack->path, now);
+    if (sack->packet->seth.m == SACK_M_SKIP_ONCE)
+        paths_signal(paths, sack->path, MRC_PATH_MARKED, now);
+}
+
+static void update_window(struct qp *qp, const struct sack *sack, int64_t newly, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    const struct nscc_sack event = {
+        .newly = (double)newly,
+        .inflight = (double)requester->flight.inflight,
+        .rtt = sack->rtt,
+        .marked = sack->packet->seth.m == SACK_M_SKIP_ONCE,
+        .full_size = sack->trigger && sack->trigger->size >= requester->cc.mtu,
+        .penalty = sack->packet->cc_state.rcv_cwnd_pen,
+        .restore = sack->packet->cc_state.restore_cwnd,
+    };
+    nscc_on_sack(&requester->cc, &event, now);
+    qp->stats.ecn_marks += event.marked;
+    qp_sample(qp, MRC_SERIES_CWND_BYTES, (uint64_t)requester->cc.cwnd, now);
+    if (sack->rtt) {
+        qp->stats.rtt_ps = sack->rtt;
+        qp_sample(qp, MRC_SERIES_RTT_PS, (uint64_t)sack->rtt, now);
+        recovery_note_delay(qp, sack->rtt, now);
+    }
+}
+
+/* Being unacknowledged is not enough: bitmaps rotate, and SACKs get lost. */
+static bool is_known_missing(const struct flight *flight, const struct sack *sack, psn_t psn)
+{
+    return psn == sack->cack_psn + 1 || (psn >= sack->base_psn && psn < sack->base_psn + 64) ||
+           (sack->cack_psn == flight->cack_psn &&
+            flight->delivered_ahead == sack->packet->cc_state.ooo_count);
+}
+
+/* Under spraying a hole means nothing. A packet is lost when it is known to be missing and was
+ * overtaken: on its own path, which is FIFO, or by more than any queue explains. */
+static void find_losses(struct qp *qp, const struct sack *sack, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    struct flight *flight = &requester->flight;
+    const mrc_time long_before = sack->sent_ps - recovery_reorder_window(qp, now);
+    struct record *record = flight_at(flight, flight->oldest);
+    for (struct record *next; record && record->sent_ps < sack->sent_ps; record = next) {
+        next = flight_at(flight, record->newer);
+        bool overtaken =
+            record->sent_ps <= long_before || requester_path_of(requester, record) == sack->path;
+        /* §7.4.5: at most once for each packet. */
+        if (!overtaken || record->fast_resent ||
+            !is_known_missing(flight, sack, flight_psn_of(flight, record)))
+            continue;
+        record->fast_resent = true;
+        record->backed_off = false;
+        qp->stats.fast_retransmits++;
+        recovery_declare_lost(qp, record, now);
+    }
+}
+
+static bool handle_sack(struct qp *qp, const struct mrc_packet *packet, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    struct flight *flight = &requester->flight;
+    struct sack sack = {.packet = packet};
+    sack.cack_psn = psn_widen(packet->seth.cack_psn, flight->cack_psn);
+    sack.base_psn = sack.cack_psn + packet->seth.sack_offset;
+    if (packet->seth.cc_type != 0 || claims_the_unsent(flight, &sack))
+        return false;
+    qp->stats.sacks++;
+    identify_trigger(qp, &sack, now);
+    /* SACKs are sprayed too. One whose count went backwards is stale. */
+    psn_t increase =
+        psn_widen(packet->cc_state.rcvd_bytes, requester->rcvd_bytes) - requester->rcvd_bytes;
+    if (increase > 0)
+        requester->rcvd_bytes = packet->cc_state.rcvd_bytes;
+    const int64_t newly = 256 * MAX(increase, 0);
+    if (qp->attr.dynamic_mpr)
+        adopt_mpr(qp, &sack, now);
+    mark_delivered(requester, &sack, now);
+    flight_credit(flight, newly);
+    if (sack.path)
+        update_path(qp, &sack, now);
+    update_window(qp, &sack, newly, now);
+    if (increase >= 0 && sack.sent_ps)
+        find_losses(qp, &sack, now);
+    requester->active_at = now;
+    requester->tail_probed_at = 0;
+    return true;
+}
+
+static bool asks_for_resend(uint8_t reason)
+{
+    return reason == NACK_TRIMMED || reason == NACK_TRIMMED_LASTHOP || reason == NACK_NO_BITMAP ||
+           reason == NACK_NO_PKT_BUFFER || reason == NACK_NO_RESOURCE ||
+           reason == NACK_PSN_OOR_WINDOW;
+}
+
+/* Table 7-3 */
+static bool handle_nack(struct qp *qp, const struct mrc_packet *packet, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    struct flight *flight = &requester->flight;
+    const uint8_t reason = packet->neth.nack_reason;
+    const bool trimmed = reason == NACK_TRIMMED || reason == NACK_TRIMMED_LASTHOP;
+    const psn_t psn = psn_widen(packet->neth.nack_psn, flight->cack_psn);
+    if (reason == NACK_UNEXP_EVENT) {
+        qp_fail(qp, qp->sends.head, MRC_STATUS_REM_OP_ERR, MRC_EVENT_NONE, now);
+        return true;
+    }
+    if (!asks_for_resend(reason))
+        return false;
+    qp->stats.nacks++;
+    qp->stats.trim_nacks += trimmed;
+    if (!flight_remembers(flight, psn))
+        return true;
+    struct record *record = flight_record(flight, psn);
+    /* The path brought the headers through, so it was congested and not broken. */
+    if (record->blamed && requester->paths.all[record->blamed - 1].view.ev == packet->neth.entropy)
+        exonerate(requester, record, now);
+    struct path *path = requester_path_of(requester, record);
+    bool is_latest =
+        path->view.ev == packet->neth.entropy && packet->bth.rtx == (record->transmissions > 1);
+    if (record->state != RECORD_IN_FLIGHT || !is_latest ||
+        !recovery_spend_retry(qp, &record->retries, now))
+        return true;
+    flight_lose(flight, record);
+    record->backed_off = false;
+    if (trimmed)
+        nscc_on_trim(&requester->cc, record->size, (double)flight->inflight, now);
+    if (reason == NACK_TRIMMED) /* §9.3.1: another path would meet the same last hop */
+        paths_signal(&requester->paths, path, MRC_PATH_TRIMMED, now);
+    return true;
+}
+
+/* §7.2.1: only this completes a write. A NAK acknowledges everything before its PSN. */
+static bool handle_ack(struct qp *qp, const struct mrc_packet *packet, mrc_time now)
+{
+    static const enum mrc_status STATUS[] = {
+        [SYNDROME_INVALID_REQUEST - SYNDROME_NAK] = MRC_STATUS_REM_INV_REQ_ERR,
+        [SYNDROME_REMOTE_ACCESS - SYNDROME_NAK] = MRC_STATUS_REM_ACCESS_ERR,
+        [SYNDROME_REMOTE_OPERATION - SYNDROME_NAK] = MRC_STATUS_REM_OP_ERR,
+    };
+    struct requester *requester = qp->requester;
+    const uint8_t syndrome = packet->aeth.syndrome;
+    const bool nak = syndrome >= SYNDROME_INVALID_REQUEST && syndrome <= SYNDROME_REMOTE_OPERATION;
+    const psn_t psn = psn_widen(packet->bth.psn, requester->flight.cack_psn);
+    if ((!nak && syndrome > SYNDROME_ACK) || psn >= requester->flight.next_psn)
+        return false;
+    const uint32_t oldest = qp->sends.head;
+    deliver_through(requester, psn - nak, now);
+    requester->imms_out -= qp_complete_through(qp, psn - nak, now);
+    if (qp->sends.head != oldest)
+        requester->ack_owed_since = requester->ack_reminders = 0;
+    const struct work *work = ring_first(&qp->sends);
+    if (nak && work && psn >= work->first_psn)
+        qp_fail(qp, qp->sends.head, STATUS[syndrome - SYNDROME_NAK], MRC_EVENT_NONE, now);
+    return true;
+}
+
+bool requester_handle_packet(struct qp *qp, const struct mrc_packet *packet, mrc_time now)
+{
+    const uint8_t opcode = packet->bth.opcode;
+    bool used = opcode == OP_SACK   ? handle_sack(qp, packet, now)
+                : opcode == OP_NACK ? handle_nack(qp, packet, now)
+                                    : handle_ack(qp, packet, now);
+    if (used && qp->state == MRC_QP_RTS) {
+        recovery_on_feedback(qp, now);
+        scheduler_add(qp);
+    }
+    return used;
+}

@@ -1,0 +1,33 @@
+/* MRC as a transport: each packet goes to the QP's requester or to its responder. */
+#include "nic/requester.h"
+#include "nic/responder.h"
+
+static bool is_response(uint8_t opcode)
+{
+    return opcode == OP_SACK || opcode == OP_NACK || opcode == OP_ACKNOWLEDGE;
+}
+
+static bool handle_packet(struct qp *qp, const struct mrc_packet *packet, unsigned port,
+                          mrc_time now)
+{
+    if (packet->trimmed && !opcode_is_write(packet->bth.opcode))
+        return false;
+    if (!is_response(packet->bth.opcode))
+        return responder_handle_packet(qp, packet, port, now);
+    return qp->state == MRC_QP_RTS && requester_handle_packet(qp, packet, now);
+}
+
+static void release(struct qp *qp)
+{
+    requester_release(qp);
+    responder_release(qp);
+}
+
+const struct transport MRC_TRANSPORT = {
+    .start_responder = responder_start,
+    .start_requester = requester_start,
+    .handle_packet = handle_packet,
+    .handle_timeout = requester_handle_timeout,
+    .poll_send = requester_poll_send,
+    .release = release,
+};

@@ -1,0 +1,146 @@
+/* The NIC as a device: it hands arriving packets and due timers to their owners, and lets the
+ * scheduler fill whatever room that makes. */
+#include "nic/nic.h"
+
+#include "nic/endpoint.h"
+#include "nic/qp.h"
+#include "nic/region.h"
+#include "nic/scheduler.h"
+#include "packet/address.h"
+
+struct mrc_notice *nic_notify(struct nic *nic, enum mrc_notice_kind kind, mrc_time now)
+{
+    struct device *device = &nic->device;
+    device->notices = reserve(device->notices, &device->notice_capacity, device->notice_count + 1,
+                              sizeof *device->notices);
+    struct mrc_notice *notice = &device->notices[device->notice_count++];
+    *notice = (struct mrc_notice){
+        .time = now + device->config->nic_latency_ps, .host = nic->host, .kind = kind};
+    return notice;
+}
+
+static bool is_for_us(const struct nic *nic, const struct mrc_packet *packet)
+{
+    const struct mrc_config *config = nic->device.config;
+    return packet->udp.dport == config->udp_port && packet->srh.segments_left == 0 &&
+           host_of_address(packet->ip.dst) == nic->host &&
+           host_of_address(packet->ip.src) < config->hosts;
+}
+
+static bool dispatch(struct nic *nic, const struct mrc_packet *packet, unsigned port, mrc_time now)
+{
+    if (!is_for_us(nic, packet))
+        return false;
+    if (packet->bth.dqp == ENDPOINT_QPN)
+        return endpoint_handle_packet(nic, packet, port, now);
+    struct table_entry *entry = table_find(&nic->qps, packet->bth.dqp);
+    return entry && qp_handle_packet(CONTAINER_OF(entry, struct qp, entry), packet, port, now);
+}
+
+static void handle_frame(struct device *device, unsigned port, struct frame *frame, mrc_time now)
+{
+    struct nic *nic = nic_of(device);
+    struct mrc_packet packet;
+    enum mrc_parse parsed = MRC_PARSE_MALFORMED;
+    if (frame_is_ipv6(frame->bytes, frame->length) && nic->ports_enabled >> port & 1)
+        parsed = mrc_packet_parse(&packet, frame->bytes, frame->length,
+                                  ip_is_trimmed(frame->bytes + ETH_BYTES, &device->config->dscp));
+    if (parsed == MRC_PARSE_BAD_ICRC)
+        device->stats.bad_icrc++;
+    else if (parsed != MRC_PARSE_OK || !dispatch(nic, &packet, port, now))
+        device->stats.discarded++;
+    frame_free(device->frames, frame);
+    scheduler_fill(nic, now);
+    nic_publish_deadline(nic);
+}
+
+static struct frame *poll_frame(struct device *device, unsigned port, mrc_time now)
+{
+    struct nic *nic = nic_of(device);
+    struct egress *egress = &device->ports[port];
+    struct frame *frame = egress_pop(egress, device->config);
+    if (frame && frame->queue >= QUEUE_DATA && !egress->queues[frame->queue].frames.head) {
+        nic->room[frame->queue - QUEUE_DATA] |= 1 << port;
+        scheduler_fill(nic, now);
+        nic_publish_deadline(nic);
+    }
+    return frame;
+}
+
+static void handle_timeout(struct device *device, mrc_time now)
+{
+    struct nic *nic = nic_of(device);
+    while (timers_next(&nic->timers) <= now) {
+        struct timer *timer = timers_first(&nic->timers);
+        timers_set(&nic->timers, timer, NEVER);
+        if (timer->rank >= TIMER_QP)
+            qp_handle_timeout(CONTAINER_OF(timer, struct qp, timer), now);
+        else if (timer->rank >= TIMER_PEER)
+            endpoint_handle_timeout(nic, CONTAINER_OF(timer, struct peer, timer), now);
+        else
+            endpoint_handle_ports(nic, now);
+    }
+    scheduler_fill(nic, now);
+    nic_publish_deadline(nic);
+}
+
+void nic_set_port(struct nic *nic, uint16_t *mask, unsigned plane, bool on, mrc_time now)
+{
+    *mask = (uint16_t)(on ? *mask | 1U << plane : *mask & ~(1U << plane));
+    /* By a timer, so that ports that change at one instant make one update. */
+    timers_set(&nic->timers, &nic->ports_timer, now);
+    nic_publish_deadline(nic);
+}
+
+static void handle_carrier(struct device *device, unsigned port, bool up, mrc_time now)
+{
+    nic_set_port(nic_of(device), &nic_of(device)->ports_up, port, up, now);
+}
+
+static void clear_qp_series(struct table_entry *entry, void *unused)
+{
+    (void)unused;
+    qp_clear_series(CONTAINER_OF(entry, struct qp, entry));
+}
+
+static void clear_series(struct device *device)
+{
+    table_each(&nic_of(device)->qps, clear_qp_series, NULL);
+}
+
+static void destroy_qp(struct table_entry *entry, void *unused)
+{
+    (void)unused;
+    qp_destroy(CONTAINER_OF(entry, struct qp, entry));
+}
+
+static void release(struct device *device)
+{
+    struct nic *nic = nic_of(device);
+    table_each(&nic->qps, destroy_qp, NULL);
+    table_free(&nic->qps);
+    regions_free(&nic->regions);
+    endpoint_free(nic);
+    timers_free(&nic->timers);
+}
+
+struct device *nic_create(const struct mrc_config *config, uint32_t host,
+                          const uint16_t *neighbours)
+{
+    static const struct device_ops ops = {
+        .handle_frame = handle_frame,
+        .poll_frame = poll_frame,
+        .handle_timeout = handle_timeout,
+        .handle_carrier = handle_carrier,
+        .clear_series = clear_series,
+        .release = release,
+    };
+    struct nic *nic = allocate(1, sizeof *nic);
+    device_init(&nic->device, &ops, config, neighbours, config->planes);
+    nic->host = host;
+    nic->ports_up = nic->ports_enabled = nic_all_ports(nic);
+    nic->ports_timer.rank = TIMER_PORTS;
+    for (unsigned class = 0; class < MRC_CLASSES; class++)
+        nic->room[class] = nic_all_ports(nic);
+    return &nic->device;
+}

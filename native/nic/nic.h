@@ -1,0 +1,81 @@
+/* A NIC: one port per plane, one address, and the QPs that share them. */
+#pragma once
+
+#include "base/table.h"
+#include "base/timers.h"
+#include "packet/packet.h"
+#include "port/device.h"
+
+struct qp;
+
+/* A timer's rank is its kind plus the number of its peer or QP. */
+enum nic_timer { TIMER_PORTS = 0, TIMER_PEER = 1 << 24, TIMER_QP = 2 << 24 };
+
+/* QPs that may have something to send, in the order of their turns. */
+struct ready_list {
+    struct qp *head, *tail;
+    uint32_t count;
+};
+
+struct nic {
+    struct device device;
+    uint32_t host;
+    uint16_t ports_up, ports_enabled;
+    uint16_t room[MRC_CLASSES]; /* ports with no frame of that class waiting */
+    struct ready_list ready[MRC_CLASSES];
+    struct table qps, regions, peers;
+    struct timers timers;
+    struct timer ports_timer;
+    mrc_time drained_at; /* when the host's memory will have taken all that was placed */
+};
+
+/* Where a packet goes, and by which path. */
+struct route {
+    uint32_t peer, plane, ev;
+    bool by_spine; /* see mrc_probe */
+};
+
+struct device *nic_create(const struct mrc_config *config, uint32_t host,
+                          const uint16_t *neighbours);
+/* `mask` is ports_up or ports_enabled. */
+void nic_set_port(struct nic *nic, uint16_t *mask, unsigned plane, bool on, mrc_time now);
+/* The notice is valid until the next one. */
+struct mrc_notice *nic_notify(struct nic *nic, enum mrc_notice_kind kind, mrc_time now);
+
+/* nic_begin fills in the envelope and writes the headers; the payload goes at `payload_at`. */
+struct draft {
+    struct frame *frame;
+    uint32_t payload_at, plane;
+};
+struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route route,
+                       unsigned queue);
+void nic_finish(struct nic *nic, const struct mrc_packet *packet, struct draft draft, mrc_time now);
+/* Both, for a packet without payload. */
+void nic_send(struct nic *nic, struct mrc_packet *packet, struct route route, unsigned queue,
+              mrc_time now);
+
+/* The way back for a reply: the path that `request` came by, which has just worked. */
+struct route nic_mirror(const struct nic *nic, const struct mrc_packet *request, unsigned port);
+/* What a reply on this route carries in `tx_timestamp`. */
+uint16_t nic_reflect_timestamp(const struct nic *nic, const struct mrc_packet *request,
+                               struct route route, bool service_time);
+
+static inline struct nic *nic_of(struct device *device)
+{
+    return CONTAINER_OF(device, struct nic, device);
+}
+
+static inline uint16_t nic_all_ports(const struct nic *nic)
+{
+    return (uint16_t)((1U << nic->device.port_count) - 1);
+}
+
+static inline uint16_t nic_live_ports(const struct nic *nic)
+{
+    return nic->ports_up & nic->ports_enabled;
+}
+
+static inline void nic_publish_deadline(struct nic *nic)
+{
+    nic->device.deadline = timers_next(&nic->timers);
+}

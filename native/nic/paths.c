@@ -1,0 +1,232 @@
+/* The EV set and its states. Every change of state goes through `transition`. */
+#include "nic/paths.h"
+
+#include "nic/endpoint.h"
+
+#include <stdlib.h>
+
+/* A plane's last path goes only after this many losses in a row, or one random loss would idle it.
+ */
+enum { LAST_PATH_LOSSES = 3 };
+
+enum cause { CONGESTED, FAILED, RECOVERED, DENIED, ALLOWED, CAUSES };
+
+#define GOOD MRC_EV_GOOD
+#define SKIP MRC_EV_SKIP
+#define BAD MRC_EV_ASSUMED_BAD
+#define OFF MRC_EV_DENIED
+/* §9.3.1. SKIP also ends when the selector passes over it. No feedback ends a denial. */
+static const uint8_t NEXT_STATE[][CAUSES] = {
+    /*        CONGESTED FAILED RECOVERED DENIED ALLOWED */
+    [GOOD] = {SKIP, BAD, GOOD, OFF, GOOD},
+    [SKIP] = {SKIP, BAD, SKIP, OFF, GOOD},
+    [BAD] = {BAD, BAD, GOOD, OFF, GOOD},
+    [OFF] = {OFF, OFF, OFF, OFF, GOOD},
+};
+
+static bool works(uint8_t state)
+{
+    return state == GOOD || state == SKIP;
+}
+
+static void activate(struct paths *paths, struct path *path)
+{
+    struct plane_paths *plane = &paths->planes[path->view.plane];
+    if (plane->count == plane->capacity)
+        return;
+    plane->ring[plane->count++] = &path->view;
+    path->active = true;
+    paths->active_count++;
+    paths->stocked |= 1 << path->view.plane;
+}
+
+static struct path *find_backup(const struct paths *paths, uint32_t plane)
+{
+    for (struct path *path = paths->all; path < paths->all + paths->count; path++)
+        if (path->view.plane == plane && !path->active && works(path->state))
+            return path;
+    return NULL;
+}
+
+/* A backup from the same plane takes its place, so that the planes stay evenly loaded. */
+static void deactivate(struct paths *paths, struct path *path)
+{
+    struct plane_paths *plane = &paths->planes[path->view.plane];
+    unsigned place = 0;
+    while (plane->ring[place] != &path->view)
+        place++;
+    plane->ring[place] = plane->ring[--plane->count];
+    plane->next = 0;
+    path->active = false;
+    paths->active_count--;
+    if (!plane->count)
+        paths->stocked &= ~(1U << path->view.plane);
+    struct path *backup = find_backup(paths, path->view.plane);
+    if (backup)
+        activate(paths, backup);
+}
+
+static void transition(struct paths *paths, struct path *path, enum cause cause, mrc_time now)
+{
+    const uint8_t before = path->state;
+    const uint8_t after = path->state = NEXT_STATE[before][cause];
+    if (before == after || (works(before) && works(after)))
+        return;
+    paths->bad_count += (after == BAD) - (before == BAD);
+    path->since_ps = now;
+    path->losses_in_row = path->replies_in_row = path->misses_in_row = 0;
+    path->probe_out = false;
+    path->probe_due_ps = 0;
+    if (works(after))
+        activate(paths, path);
+    else if (path->active)
+        deactivate(paths, path);
+    if (cause == DENIED || cause == ALLOWED)
+        return;
+    paths->qp->stats.paths_retired += after == BAD;
+    paths->qp->stats.paths_revived += after == GOOD;
+    qp_wake_by(paths->qp, now);
+    struct mrc_notice *notice = qp_notify(paths->qp, MRC_NOTICE_PATH, now);
+    notice->value = path->view.ev;
+    notice->plane = (uint8_t)path->view.plane;
+    notice->status = after;
+    notice->count = path->losses;
+}
+
+static struct path *longest_bad(const struct paths *paths)
+{
+    struct path *found = NULL;
+    for (struct path *path = paths->all; path < paths->all + paths->count; path++)
+        if (path->state == BAD && (!found || path->since_ps < found->since_ps))
+            found = path;
+    return found;
+}
+
+bool paths_retire(struct paths *paths, struct path *path, mrc_time now)
+{
+    if (!works(path->state))
+        return false;
+    /* At the floor it trades places with a bad one: the QP neither runs dry nor stays stuck. */
+    struct path *substitute = NULL;
+    if (path->active && paths->active_count <= paths->qp->attr.ev_min_active &&
+        !find_backup(paths, path->view.plane)) {
+        substitute = longest_bad(paths);
+        if (!substitute)
+            return false;
+    }
+    transition(paths, path, FAILED, now);
+    if (substitute)
+        transition(paths, substitute, RECOVERED, now);
+    return true;
+}
+
+void paths_revive(struct paths *paths, struct path *path, mrc_time now)
+{
+    transition(paths, path, RECOVERED, now);
+}
+
+void paths_command(struct paths *paths, struct path *path, enum mrc_ev_state state, mrc_time now)
+{
+    transition(paths, path, state == OFF ? DENIED : ALLOWED, now);
+    struct path *substitute = paths->active_count ? NULL : longest_bad(paths);
+    if (substitute)
+        transition(paths, substitute, RECOVERED, now);
+}
+
+void paths_signal(struct paths *paths, struct path *path, enum mrc_path_signal signal, mrc_time now)
+{
+    const struct mrc_path_policy *policy = paths->qp->nic->device.config->path_policy;
+    if (policy->feedback)
+        policy->feedback(&path->view, signal, now);
+    if (signal != MRC_PATH_SAMPLED)
+        transition(paths, path, CONGESTED, now);
+}
+
+void paths_sample(struct paths *paths, struct path *path, mrc_time rtt, mrc_time now)
+{
+    path->view.rtt_ps = rtt;
+    path->view.sampled_ps = now;
+    paths_signal(paths, path, MRC_PATH_SAMPLED, now);
+}
+
+bool paths_blame(struct paths *paths, struct path *path, mrc_time sent_ps, mrc_time now)
+{
+    struct plane_paths *plane = &paths->planes[path->view.plane];
+    path->losses++;
+    if (!works(path->state) || sent_ps < path->since_ps)
+        return false;
+    path->losses_in_row += path->losses_in_row < UINT8_MAX;
+    plane->losses_in_row += plane->losses_in_row < UINT8_MAX;
+    paths_signal(paths, path, MRC_PATH_LOST, now);
+    /* Where congestion shows as trims, one loss means a fault. Elsewhere it may be a full queue. */
+    if (!paths->qp->attr.trims_are_reported && path->losses_in_row < 2)
+        return false;
+    if (path->active && plane->count == 1 && plane->losses_in_row < LAST_PATH_LOSSES &&
+        !find_backup(paths, path->view.plane))
+        return false;
+    return paths_retire(paths, path, now);
+}
+
+struct path *paths_find(const struct paths *paths, uint32_t ev, struct path *likely)
+{
+    if (likely && likely->view.ev == ev)
+        return likely;
+    for (struct path *path = paths->all; path < paths->all + paths->count; path++)
+        if (path->view.ev == ev)
+            return path;
+    return NULL;
+}
+
+/* One EV for each path of each plane; under ECMP, which shows no paths, as many backups as active
+ * ones. They are drawn in random order, so that senders do not all favour the same spines. */
+static void generate(struct paths *paths)
+{
+    struct qp *qp = paths->qp;
+    const struct mrc_config *config = qp->nic->device.config;
+    const bool one_leaf = config->host_leaf[qp->nic->host] == config->host_leaf[qp->attr.peer];
+    const bool hashed = config->routing == MRC_ROUTING_ECMP;
+    const uint32_t choices = one_leaf ? 1 : hashed ? EV_VARIANTS : config->spines;
+    const uint32_t per_plane = hashed ? MIN(choices, 2 * qp->attr.ev_active) : choices;
+    uint16_t variants[EV_VARIANTS];
+    for (uint32_t index = 0; index < choices; index++)
+        variants[index] = (uint16_t)index;
+    paths->all = allocate((size_t)per_plane * config->planes, sizeof *paths->all);
+    for (uint32_t plane = 0; plane < config->planes; plane++) {
+        for (uint32_t index = 0; index < per_plane; index++) {
+            uint32_t drawn = index + random_below(&qp->random, choices - index);
+            uint16_t variant = variants[drawn];
+            variants[drawn] = variants[index];
+            variants[index] = variant;
+            paths->all[paths->count++].view =
+                (struct mrc_path){.ev = ev_make(plane, variant), .plane = plane};
+        }
+    }
+}
+
+void paths_start(struct paths *paths, struct qp *qp)
+{
+    const uint32_t planes = qp->nic->device.port_count;
+    *paths = (struct paths){.qp = qp, .open = qp_open_planes(qp)};
+    paths->next_plane = (uint8_t)random_below(&qp->random, planes);
+    if (qp->attr.evs) {
+        paths->all = allocate(qp->attr.ev_count, sizeof *paths->all);
+        for (const struct mrc_ev *ev = qp->attr.evs; paths->count < qp->attr.ev_count; ev++)
+            paths->all[paths->count++].view = (struct mrc_path){.ev = ev->ev, .plane = ev->plane};
+    } else {
+        generate(paths);
+    }
+    struct mrc_path **rings =
+        (struct mrc_path **)allocate((size_t)planes * qp->attr.ev_active, sizeof(void *));
+    for (size_t plane = 0; plane < planes; plane++) {
+        paths->planes[plane].ring = rings + plane * qp->attr.ev_active;
+        paths->planes[plane].capacity = (uint16_t)qp->attr.ev_active;
+    }
+    for (uint32_t index = 0; index < paths->count; index++)
+        activate(paths, &paths->all[index]);
+}
+
+void paths_release(struct paths *paths)
+{
+    free((void *)paths->planes[0].ring);
+    free(paths->all);
+}

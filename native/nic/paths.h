@@ -1,0 +1,84 @@
+/* A QP's EVs (§9.3.1): which are in use, which are bad, and which carries the next packet. */
+#pragma once
+
+#include "mrc_path_policy.h"
+#include "nic/qp.h"
+
+struct path {
+    struct mrc_path view; /* what a policy sees */
+    uint8_t state;        /* an mrc_ev_state */
+    bool active;          /* in its plane's ring; a GOOD path that is not is a backup */
+    uint8_t losses_in_row;
+    uint8_t replies_in_row, misses_in_row; /* of probes, while it is bad */
+    bool probe_out;
+    uint16_t probe_id;
+    uint32_t losses;
+    uint64_t packets;
+    mrc_time since_ps; /* when it last became bad or good */
+    mrc_time probe_sent_ps, probe_due_ps;
+};
+
+struct plane_paths {
+    struct mrc_path **ring; /* the active ones, shuffled */
+    uint16_t count, capacity, next, rounds;
+    uint8_t losses_in_row;
+};
+
+struct paths {
+    struct qp *qp;
+    struct path *all;
+    uint32_t count, active_count, bad_count;
+    uint16_t stocked; /* planes with an active path */
+    uint16_t open;    /* planes that are up at both ends */
+    uint16_t owed;    /* planes yet to have their packet in this round */
+    uint8_t next_plane, next_spare_plane;
+    struct plane_paths planes[MRC_MAX_PLANES];
+};
+
+/* In paths.c: the set, and the states. */
+void paths_start(struct paths *paths, struct qp *qp);
+void paths_release(struct paths *paths);
+/* `likely` is tried first. NULL if no path has this EV. */
+struct path *paths_find(const struct paths *paths, uint32_t ev, struct path *likely);
+void paths_signal(struct paths *paths, struct path *path, enum mrc_path_signal signal,
+                  mrc_time now);
+void paths_sample(struct paths *paths, struct path *path, mrc_time rtt, mrc_time now);
+/* A packet sent at `sent_ps` vanished. True if that retired the path. */
+bool paths_blame(struct paths *paths, struct path *path, mrc_time sent_ps, mrc_time now);
+bool paths_retire(struct paths *paths, struct path *path, mrc_time now);
+void paths_revive(struct paths *paths, struct path *path, mrc_time now);
+/* The controller's word: GOOD or DENIED. */
+void paths_command(struct paths *paths, struct path *path, enum mrc_ev_state state, mrc_time now);
+
+/* In spray.c: the choice. */
+struct pick {
+    struct path *path; /* NULL if no port with room will do */
+    bool want_sample;
+};
+/* For a retransmission, `failed` is the path to stay away from. */
+struct pick paths_pick(struct paths *paths, uint16_t room, const struct path *failed, mrc_time now);
+/* For a probe or a lone duplicate: a working path, on another plane each time. May be NULL. */
+struct path *paths_pick_spare(struct paths *paths);
+void paths_shuffle(struct paths *paths, struct plane_paths *plane);
+
+static inline struct path *path_of(struct mrc_path *view)
+{
+    return CONTAINER_OF(view, struct path, view);
+}
+
+static inline struct route path_route(const struct qp *qp, const struct path *path)
+{
+    return (struct route){.peer = qp->attr.peer, .plane = path->view.plane, .ev = path->view.ev};
+}
+
+static inline void paths_on_delivery(struct paths *paths, struct path *path)
+{
+    path->losses_in_row = 0;
+    paths->planes[path->view.plane].losses_in_row = 0;
+}
+
+/* With every plane down we still send, so that timeouts run and the QP can fail or recover. */
+static inline uint16_t paths_usable_planes(const struct paths *paths)
+{
+    return paths->stocked & paths->open ? paths->stocked & paths->open : paths->stocked;
+}

@@ -1,0 +1,70 @@
+/* Generating and checking the pattern. */
+#include "nic/pattern.h"
+
+#include "base/random.h"
+
+#include <endian.h>
+
+/* Odd, so that no word comes twice within a pattern. */
+static const uint64_t STEP = 0x9E3779B97F4A7C15;
+
+static uint8_t byte_at(uint64_t origin, uint64_t offset)
+{
+    return (uint8_t)((origin + offset / 8 * STEP) >> offset % 8 * 8);
+}
+
+void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length)
+{
+    const uint64_t origin = scramble(seed);
+    const uint8_t *end = out + length;
+    for (; offset % 8 && out < end; offset++)
+        *out++ = byte_at(origin, offset);
+    size_t words = (size_t)(end - out) / 8;
+    uint64_t word = origin + offset / 8 * STEP;
+#pragma GCC unroll 8
+    for (size_t index = 0; index < words; index++, word += STEP) {
+        uint64_t little = htole64(word);
+        memcpy(out + 8 * index, &little, 8);
+    }
+    for (out += 8 * words, offset += 8 * words; out < end; offset++)
+        *out++ = byte_at(origin, offset);
+}
+
+static void cover(struct pattern_check *check, struct span added)
+{
+    check->spans =
+        reserve(check->spans, &check->span_capacity, check->span_count + 1, sizeof *check->spans);
+    struct span *spans = check->spans;
+    uint32_t first = 0;
+    for (uint32_t limit = check->span_count; first < limit;) {
+        uint32_t middle = (first + limit) / 2;
+        if (spans[middle].end < added.start)
+            first = middle + 1;
+        else
+            limit = middle;
+    }
+    struct span merged = added;
+    uint64_t repeated = 0;
+    uint32_t after = first;
+    for (; after < check->span_count && spans[after].start <= added.end; after++) {
+        repeated += MIN(spans[after].end, added.end) - MAX(spans[after].start, added.start);
+        merged.start = MIN(merged.start, spans[after].start);
+        merged.end = MAX(merged.end, spans[after].end);
+    }
+    memmove(&spans[first + 1], &spans[after], (check->span_count - after) * sizeof *spans);
+    spans[first] = merged;
+    check->span_count += first + 1 - after;
+    check->totals.repeated_bytes += repeated;
+    check->totals.covered_bytes += added.end - added.start - repeated;
+}
+
+void pattern_verify(struct pattern_check *check, uint64_t seed, uint64_t offset,
+                    const uint8_t *data, uint32_t length)
+{
+    _Alignas(64) uint8_t expected[MRC_MAX_FRAME];
+    pattern_generate(seed, offset, expected, length);
+    if (memcmp(expected, data, length) != 0)
+        for (uint32_t index = 0; index < length; index++)
+            check->totals.wrong_bytes += expected[index] != data[index];
+    cover(check, (struct span){offset, offset + length});
+}

@@ -1,0 +1,19 @@
+/* Seeded data that differs by seed and by offset, and a checker of every byte and of coverage. */
+#pragma once
+
+#include "base/base.h"
+
+struct span {
+    uint64_t start, end;
+};
+
+struct pattern_check {
+    struct span *spans; /* what has been written: sorted, apart, and as few as the holes allow */
+    uint32_t span_count, span_capacity;
+    struct mrc_region_check totals;
+};
+
+void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length);
+/* `length` is at most MRC_MAX_FRAME. */
+void pattern_verify(struct pattern_check *check, uint64_t seed, uint64_t offset,
+                    const uint8_t *data, uint32_t length);

@@ -1,0 +1,240 @@
+/* The requester's timers: retransmission timeouts, probes after a silence, probes of bad paths,
+ * and reminders for a transport ACK that never came. */
+#include "nic/endpoint.h"
+#include "nic/requester.h"
+
+enum { TIMEOUT_UNIT_PS = 1024000, MAX_TIMEOUT_EXPONENT = 24, UNLIMITED_RETRIES = 25 };
+/* In base round trips. */
+enum { PEAK_MEMORY = 8, TAIL_PROBE_REPEAT = 2, BAD_PROBE_FIRST = 8, BAD_PROBE_AFTER_REPLY = 2 };
+enum { BAD_PROBE_DOUBLINGS = 2, REPLIES_TO_REVIVE = 3 };
+
+/* §7.4.1: linear at first, and then doubling. */
+static mrc_time timeout_after(const struct qp *qp, uint32_t timeouts)
+{
+    uint32_t doublings = timeouts - MIN(timeouts, qp->attr.retry_linear);
+    return (mrc_time)TIMEOUT_UNIT_PS << MIN(qp->attr.timeout + doublings, MAX_TIMEOUT_EXPONENT);
+}
+
+/* §7.4.4: a retransmission that no timeout caused starts the timer afresh. */
+static mrc_time expiry_of(const struct qp *qp, const struct record *record)
+{
+    return record->sent_ps + timeout_after(qp, record->backed_off ? record->timeouts : 0);
+}
+
+/* §7.4.2 */
+bool recovery_spend_retry(struct qp *qp, uint8_t *retries, mrc_time now)
+{
+    *retries += *retries < UINT8_MAX;
+    if (qp->attr.retry_exponential == UNLIMITED_RETRIES ||
+        *retries <= qp->attr.retry_linear + qp->attr.retry_exponential)
+        return true;
+    qp_fail(qp, qp->sends.head, MRC_STATUS_RETRY_EXC_ERR, MRC_EVENT_NONE, now);
+    return false;
+}
+
+static mrc_time recent_peak_delay(const struct qp *qp, mrc_time now)
+{
+    const struct requester *requester = qp->requester;
+    return now - requester->peak_delay_at < PEAK_MEMORY * base_rtt(qp) ? requester->peak_delay : 0;
+}
+
+void recovery_note_delay(struct qp *qp, mrc_time rtt, mrc_time now)
+{
+    mrc_time delay = rtt - (mrc_time)qp->requester->cc.base_rtt;
+    if (delay >= recent_peak_delay(qp, now)) {
+        qp->requester->peak_delay = delay;
+        qp->requester->peak_delay_at = now;
+    }
+}
+
+mrc_time recovery_reorder_window(const struct qp *qp, mrc_time now)
+{
+    return MAX(qp->attr.reorder_window_ps, recent_peak_delay(qp, now));
+}
+
+void recovery_declare_lost(struct qp *qp, struct record *record, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    flight_lose(&requester->flight, record);
+    nscc_on_loss(&requester->cc, record->size);
+    if (paths_blame(&requester->paths, requester_path_of(requester, record), record->sent_ps, now))
+        record->blamed = record->path + 1;
+}
+
+/* In a long outage probes thin out, so that waiting costs little however long it lasts. */
+static mrc_time probe_interval(const struct qp *qp, mrc_time usual, mrc_time at)
+{
+    return MAX(usual, (at - qp->requester->heard_at) / 4);
+}
+
+static mrc_time tail_probe_due(const struct qp *qp, mrc_time now)
+{
+    const struct requester *requester = qp->requester;
+    const mrc_time last = requester->tail_probed_at;
+    if (flight_is_empty(&requester->flight))
+        return NEVER;
+    if (!last)
+        return requester->active_at + recovery_reorder_window(qp, now);
+    return last + probe_interval(qp, TAIL_PROBE_REPEAT * base_rtt(qp), last);
+}
+
+/* The oldest write has all arrived; or nothing is left to wait for, as when a NAK was lost. */
+static bool only_an_ack_is_missing(const struct qp *qp)
+{
+    const struct flight *flight = &qp->requester->flight;
+    const struct work *oldest = ring_first(&qp->sends);
+    return oldest && (work_last_psn(oldest) <= flight->cack_psn ||
+                      (flight_is_empty(flight) && !flight->lost_count &&
+                       flight->next_psn > flight->cack_psn + 1));
+}
+
+/* An ACK leaves with the SACK that tells us it is owed, so the first reminder need not wait long.
+ */
+static mrc_time reminder_due(const struct qp *qp)
+{
+    const struct requester *requester = qp->requester;
+    if (!requester->ack_owed_since)
+        return NEVER;
+    if (!requester->ack_reminders)
+        return requester->ack_owed_since + qp->attr.reorder_window_ps;
+    return requester->ack_owed_since + timeout_after(qp, requester->ack_reminders - 1U);
+}
+
+void recovery_on_send(struct qp *qp, const struct record *record, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    requester->active_at = now;
+    requester->tail_probed_at = 0;
+    requester->timeout_at = MIN(requester->timeout_at, expiry_of(qp, record));
+    qp_wake_by(qp, MIN(requester->timeout_at, tail_probe_due(qp, now)));
+}
+
+void recovery_on_feedback(struct qp *qp, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    requester->heard_at = now;
+    if (!only_an_ack_is_missing(qp))
+        requester->ack_owed_since = requester->ack_reminders = 0;
+    else if (!requester->ack_owed_since)
+        requester->ack_owed_since = now;
+    qp_wake_by(qp, MAX(now, MIN(reminder_due(qp), tail_probe_due(qp, now))));
+}
+
+void recovery_on_probe_reply(struct qp *qp, struct path *path, mrc_time now)
+{
+    path->probe_out = false;
+    if (path->state != MRC_EV_ASSUMED_BAD)
+        return;
+    path->misses_in_row = 0;
+    path->probe_due_ps = now + BAD_PROBE_AFTER_REPLY * base_rtt(qp);
+    qp_wake_by(qp, path->probe_due_ps);
+    if (++path->replies_in_row == REPLIES_TO_REVIVE)
+        paths_revive(&qp->requester->paths, path, now);
+}
+
+/* What was sent on a plane that has gone down, or sent blind while all were, is resent at once.
+ * That is no path's fault, and no sign of congestion. */
+static void follow_planes(struct qp *qp)
+{
+    struct requester *requester = qp->requester;
+    struct flight *flight = &requester->flight;
+    const uint16_t changed = requester->paths.open ^ qp_open_planes(qp);
+    requester->paths.open = qp_open_planes(qp);
+    struct record *record = changed ? flight_at(flight, flight->oldest) : NULL;
+    for (struct record *next; record && requester->paths.open; record = next) {
+        next = flight_at(flight, record->newer);
+        uint32_t plane = requester_path_of(requester, record)->view.plane;
+        if ((changed | ~requester->paths.open) >> plane & 1) {
+            flight_lose(flight, record);
+            record->backed_off = false;
+        }
+    }
+}
+
+static void expire_packets(struct qp *qp, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    struct flight *flight = &requester->flight;
+    requester->timeout_at = NEVER;
+    for (struct record *record = flight_at(flight, flight->oldest), *next; record; record = next) {
+        next = flight_at(flight, record->newer);
+        if (expiry_of(qp, record) > now) {
+            requester->timeout_at = MIN(requester->timeout_at, expiry_of(qp, record));
+            continue;
+        }
+        qp->stats.timeouts++;
+        if (!recovery_spend_retry(qp, &record->retries, now))
+            return;
+        record->timeouts += record->timeouts < UINT8_MAX;
+        record->backed_off = true;
+        if (requester->paths.open >> requester_path_of(requester, record)->view.plane & 1)
+            recovery_declare_lost(qp, record, now);
+        else
+            flight_lose(flight, record);
+    }
+}
+
+/* A probe draws only a SACK. It takes a duplicate to draw the transport ACK. */
+static void remind(struct qp *qp, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    const struct flight *flight = &requester->flight;
+    uint8_t retries = requester->ack_reminders - 1; /* the first reminder is free */
+    if (requester->ack_reminders && !recovery_spend_retry(qp, &retries, now))
+        return;
+    requester->ack_reminders += requester->ack_reminders < UINT8_MAX;
+    requester->ack_owed_since = now;
+    psn_t psn = MIN(work_last_psn(ring_first(&qp->sends)), flight->cack_psn + 1);
+    requester_send_duplicate(qp, qp->sends.head, psn, now);
+}
+
+static void schedule_bad_probe(struct qp *qp, struct path *path, mrc_time now)
+{
+    mrc_time usual = BAD_PROBE_FIRST * base_rtt(qp) << path->misses_in_row;
+    double spread = 0.75 + 0.5 * random_fraction(&qp->random);
+    path->probe_due_ps = now + (mrc_time)(spread * (double)probe_interval(qp, usual, now));
+}
+
+/* §9.3.1. Returns when the next is due. */
+static mrc_time probe_bad_paths(struct qp *qp, mrc_time now)
+{
+    struct paths *paths = &qp->requester->paths;
+    mrc_time next = NEVER;
+    for (struct path *path = paths->all; path < paths->all + paths->count; path++) {
+        if (path->state != MRC_EV_ASSUMED_BAD || !(paths->open >> path->view.plane & 1))
+            continue;
+        if (!path->probe_due_ps) {
+            schedule_bad_probe(qp, path, now);
+        } else if (path->probe_due_ps <= now) {
+            if (path->probe_out) {
+                path->replies_in_row = 0;
+                path->misses_in_row += path->misses_in_row < BAD_PROBE_DOUBLINGS;
+            }
+            requester_send_probe(qp, path, now);
+            schedule_bad_probe(qp, path, now);
+        }
+        next = MIN(next, path->probe_due_ps);
+    }
+    return next;
+}
+
+void requester_handle_timeout(struct qp *qp, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    follow_planes(qp);
+    if (requester->timeout_at <= now)
+        expire_packets(qp, now);
+    if (qp->state == MRC_QP_RTS && reminder_due(qp) <= now)
+        remind(qp, now);
+    if (qp->state != MRC_QP_RTS)
+        return;
+    if (tail_probe_due(qp, now) <= now) {
+        struct path *path = paths_pick_spare(&requester->paths);
+        if (path)
+            requester_send_probe(qp, path, now);
+        requester->tail_probed_at = now;
+    }
+    if (requester->paths.bad_count && ring_first(&qp->sends)) /* an idle QP does not probe */
+        qp_wake_by(qp, probe_bad_paths(qp, now));
+    qp_wake_by(qp, MIN(requester->timeout_at, MIN(reminder_due(qp), tail_probe_due(qp, now))));
+}

@@ -1,0 +1,67 @@
+/* Registering regions, checking access, and moving bytes. */
+#include "nic/region.h"
+
+#include <stdlib.h>
+
+struct region *region_register(struct table *regions, const struct mrc_region_plan *plan)
+{
+    struct region *region = allocate(1, sizeof *region);
+    region->entry.key = plan->key;
+    region->plan = *plan;
+    table_add(regions, &region->entry);
+    return region;
+}
+
+void region_deregister(struct table *regions, struct region *region)
+{
+    table_remove(regions, &region->entry);
+    free(region->check.spans);
+    free(region);
+}
+
+static void deregister_entry(struct table_entry *entry, void *regions)
+{
+    region_deregister(regions, CONTAINER_OF(entry, struct region, entry));
+}
+
+void regions_free(struct table *regions)
+{
+    table_each(regions, deregister_entry, regions);
+    table_free(regions);
+}
+
+struct region *region_find(const struct table *regions, uint32_t key, uint32_t pd, uint64_t address,
+                           uint64_t length)
+{
+    struct table_entry *entry = table_find(regions, key);
+    if (!entry)
+        return NULL;
+    struct region *region = CONTAINER_OF(entry, struct region, entry);
+    /* An address below the region wraps to a huge offset. No sum here can overflow. */
+    uint64_t offset = address - region->plan.address;
+    bool inside = offset <= region->plan.length && length <= region->plan.length - offset;
+    return inside && region->plan.pd == pd ? region : NULL;
+}
+
+void region_read(const struct region *region, uint64_t address, uint8_t *out, uint32_t length)
+{
+    uint64_t offset = address - region->plan.address;
+    if (region->plan.backing == MRC_BACKING_BUFFER)
+        memcpy(out, region->plan.buffer + offset, length);
+    else
+        pattern_generate(region->plan.seed, offset, out, length);
+}
+
+void region_write(struct region *region, uint64_t address, const uint8_t *data, uint32_t length)
+{
+    uint64_t offset = address - region->plan.address;
+    if (region->plan.backing == MRC_BACKING_BUFFER)
+        memcpy(region->plan.buffer + offset, data, length);
+    else
+        pattern_verify(&region->check, region->plan.seed, offset, data, length);
+}
+
+struct mrc_region_check mrc_region_check(const struct region *region)
+{
+    return region->check.totals;
+}

@@ -1,0 +1,118 @@
+/* The responder's SACKs, NACKs and transport ACKs. */
+#include "nic/endpoint.h"
+#include "nic/responder.h"
+
+enum { BITMAP_PSNS = 64, MAX_PENALTY = 127, MAX_OOO_COUNT = 0x7FFF };
+
+/* What a SACK and a NACK both take over from the request (Table 7-6). */
+static struct mrc_packet reliability_reply(const struct qp *qp, uint8_t opcode,
+                                           const struct mrc_packet *request, struct route route)
+{
+    return (struct mrc_packet){
+        .bth = {.opcode = opcode,
+                .p_key = qp->nic->device.config->control_p_key,
+                .dqp = qp->attr.dest_qpn,
+                .rtx = request->bth.rtx},
+        .ids = {.spdcid = (uint16_t)qp->attr.dest_qpn, .dpdcid = (uint16_t)qp->entry.key},
+        .stamp.tx_timestamp = nic_reflect_timestamp(qp->nic, request, route, qp->attr.service_time),
+    };
+}
+
+/* Bit i stands for base + i. `base` is at least cack_psn. */
+static uint64_t bitmap_from(const struct responder *responder, psn_t base)
+{
+    uint32_t slot = base & responder->mask;
+    uint32_t next = (slot + BITMAP_PSNS) & responder->mask;
+    uint64_t bits = responder->arrived[slot / 64] >> slot % 64;
+    if (slot % 64)
+        bits |= responder->arrived[next / 64] << (64 - slot % 64);
+    return bits | (base == responder->cack_psn);
+}
+
+/* §7.5.1: nothing up to half a BDP of backlog, and the most at two. */
+static uint8_t window_penalty(const struct qp *qp, mrc_time now)
+{
+    double share = (nic_backlog_bdp(qp->nic, now) - 0.5) / 1.5;
+    return share > 0 ? (uint8_t)(MAX_PENALTY * MIN(share, 1.0)) : 0;
+}
+
+void reply_sack(struct qp *qp, struct trigger trigger)
+{
+    struct responder *responder = qp->responder;
+    const struct mrc_packet *request = trigger.request;
+    const psn_t cack = responder->cack_psn;
+    struct route route = nic_mirror(qp->nic, request, trigger.port);
+    struct mrc_packet sack = reliability_reply(qp, OP_SACK, request, route);
+    psn_t base = cack; /* a probe is after the oldest holes */
+    if (request->bth.opcode == OP_PROBE) {
+        sack.seth.pr = 1;
+        sack.seth.probe_id = request->peth.probe_id;
+    } else {
+        psn_t highest_base = responder->max_rcv_psn - (BITMAP_PSNS - 1);
+        base = MAX(cack, MIN(responder->lowest_unsacked_psn, highest_base));
+        responder->lowest_unsacked_psn = base + BITMAP_PSNS;
+        sack.bth.psn = psn_on_wire(cack);
+        sack.seth.ack_psn_offset = (int16_t)(psn_widen(request->bth.psn, cack) - cack);
+    }
+    sack.seth.m = packet_is_marked(request) ? SACK_M_SKIP_ONCE : SACK_M_NONE;
+    sack.seth.entropy = packet_ev(request);
+    sack.seth.cack_psn = psn_on_wire(cack);
+    sack.seth.mpr = qp->attr.dynamic_mpr ? (uint8_t)responder->offered_mpr : 0; /* §7.5.4 */
+    sack.seth.sack_offset = (int16_t)(base - cack);
+    sack.seth.sack_bitmap = bitmap_from(responder, base);
+    sack.cc_state.ooo_count = (uint16_t)MIN(responder->ooo_count, MAX_OOO_COUNT);
+    sack.cc_state.rcvd_bytes = (responder->rcvd_bytes + 255) / 256 & PSN_MASK;
+    if (qp->attr.window_penalty) {
+        sack.cc_state.rcv_cwnd_pen = window_penalty(qp, trigger.now);
+        sack.cc_state.restore_cwnd = 1;
+    }
+    responder->sack_trigger_cnt = 0;
+    qp->stats.sacks_sent++;
+    nic_send(qp->nic, &sack, route, QUEUE_CONTROL, trigger.now);
+}
+
+void reply_nack(struct qp *qp, struct trigger trigger, enum nack_reason reason)
+{
+    const struct mrc_packet *request = trigger.request;
+    struct route route = nic_mirror(qp->nic, request, trigger.port);
+    struct mrc_packet nack = reliability_reply(qp, OP_NACK, request, route);
+    nack.bth.psn = nack.neth.nack_psn = request->bth.psn;
+    nack.neth.nack_reason = reason;
+    nack.neth.entropy = packet_ev(request);
+    /* §7.5.5.6: this is how the sender learns the size of what was trimmed. */
+    if (reason == NACK_TRIMMED || reason == NACK_TRIMMED_LASTHOP)
+        nack.udp.length = request->udp.length;
+    qp->stats.nacks_sent++;
+    nic_send(qp->nic, &nack, route, QUEUE_CONTROL, trigger.now);
+}
+
+/* A fault may be one-way. An ACK that has to be repeated does not take the last one's path. */
+static struct route detour(struct qp *qp, struct route route)
+{
+    uint32_t spines = MAX(qp->nic->device.config->spines, 1);
+    uint32_t turn = qp->responder->detours++;
+    if (qp_open_planes(qp))
+        route.plane = next_bit(qp_open_planes(qp), route.plane + 1);
+    uint32_t step = 1 + turn % MAX(spines - 1, 1);
+    route.ev = ev_make(route.plane, (ev_spine(route.ev, spines) + step) % spines);
+    return route;
+}
+
+void reply_ack(struct qp *qp, struct trigger trigger, bool repeated)
+{
+    struct responder *responder = qp->responder;
+    bool nak = responder->nak_syndrome;
+    struct mrc_packet ack = {
+        .bth = {.opcode = OP_ACKNOWLEDGE,
+                .p_key = DEFAULT_P_KEY,
+                .dqp = qp->attr.dest_qpn,
+                .psn = psn_on_wire(responder->cack_psn + nak)},
+        .aeth = {.syndrome = nak ? responder->nak_syndrome : SYNDROME_ACK,
+                 .msn = responder->msn & PSN_MASK},
+    };
+    struct route route = nic_mirror(qp->nic, trigger.request, trigger.port);
+    if (repeated && route.ev == responder->last_ack_ev)
+        route = detour(qp, route);
+    responder->last_ack_ev = route.ev;
+    nic_send(qp->nic, &ack, route, QUEUE_CONTROL, trigger.now);
+}

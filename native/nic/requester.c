@@ -1,0 +1,214 @@
+/* What the requester sends, and when it may. */
+#include "nic/requester.h"
+
+#include "nic/region.h"
+
+#include <stdlib.h>
+
+/* Every fourth packet draws a SACK, and the planes take turns, so the same two planes would carry
+ * all the feedback for good. An occasional ack request moves the responder's count along. */
+enum { ASK_ONE_IN = 32 };
+
+static void stamp(const struct qp *qp, struct mrc_packet *packet, mrc_time now)
+{
+    if (!qp->attr.timestamps)
+        return;
+    packet->stamp.ftype = FTYPE_TIMESTAMP;
+    packet->stamp.tx_timestamp = (uint16_t)(now / TIMESTAMP_TICK_PS);
+}
+
+void requester_start(struct qp *qp, mrc_time now)
+{
+    struct requester *requester = allocate(1, sizeof *requester);
+    const struct mrc_packet full = {.bth = {.opcode = OP_WRITE_MIDDLE, .ts = qp->attr.timestamps},
+                                    .payload_length = qp->attr.mtu};
+    flight_start(&requester->flight, qp->posted_psn,
+                 128 * (qp->attr.dynamic_mpr ? MRC_MAX_MPR : qp->attr.mpr));
+    nscc_start(&requester->cc, &qp->attr.cc, qp->nic->device.config,
+               nominal_size(packet_udp_length(&full)), now);
+    paths_start(&requester->paths, qp);
+    requester->mpr = qp->attr.mpr;
+    requester->timeout_at = NEVER;
+    qp->requester = requester;
+}
+
+void requester_release(struct qp *qp)
+{
+    if (!qp->requester)
+        return;
+    paths_release(&qp->requester->paths);
+    free(qp->requester->flight.records);
+    free(qp->requester);
+    qp->requester = NULL;
+}
+
+static uint64_t offset_in(const struct qp *qp, const struct work *work, psn_t psn)
+{
+    return (uint64_t)(psn - work->first_psn) * qp->attr.mtu;
+}
+
+/* §6.2.2: every packet describes itself, so that it can be placed whenever it arrives. */
+static void describe(const struct qp *qp, const struct work *work, psn_t psn,
+                     struct mrc_packet *packet, mrc_time now)
+{
+    const struct mrc_write *write = &work->write;
+    const uint64_t offset = offset_in(qp, work, psn);
+    const bool last = psn == work_last_psn(work);
+    *packet = (struct mrc_packet){
+        .bth = {.opcode = opcode_of_write(psn == work->first_psn, last, write->has_imm),
+                .p_key = DEFAULT_P_KEY,
+                .dqp = qp->attr.dest_qpn,
+                .psn = psn_on_wire(psn),
+                .a = last,
+                .ts = qp->attr.timestamps},
+        .meth = {.rqmsn = work->rqmsn, .msn = work->msn},
+        .reth = {.va = write->remote_address + offset,
+                 .r_key = write->rkey,
+                 .dmalen = (uint32_t)write->length},
+        .immdt.value = write->imm,
+        .payload_length = (uint32_t)MIN(write->length - offset, qp->attr.mtu),
+    };
+    stamp(qp, packet, now);
+}
+
+/* The region is looked up for each packet, since it may have been deregistered meanwhile. */
+static void transmit(struct qp *qp, uint32_t number, psn_t psn, struct mrc_packet *packet,
+                     const struct path *path, mrc_time now)
+{
+    const struct work *work = qp_work(qp, number);
+    const uint64_t address = work->write.address + offset_in(qp, work, psn);
+    const uint32_t length = packet->payload_length;
+    const struct region *region =
+        region_find(&qp->nic->regions, work->write.lkey, qp->attr.pd, address, length);
+    if (length && !region) {
+        qp_fail(qp, number, MRC_STATUS_LOC_PROT_ERR, MRC_EVENT_NONE, now);
+        return;
+    }
+    struct draft draft =
+        nic_begin(qp->nic, packet, path_route(qp, path), QUEUE_DATA + qp->attr.traffic_class);
+    if (length)
+        region_read(region, address, draft.frame->bytes + draft.payload_at, length);
+    nic_finish(qp->nic, packet, draft, now);
+    qp->stats.packets += !packet->bth.rtx;
+    qp->stats.retransmits += packet->bth.rtx;
+    qp->stats.plane_bytes[path->view.plane] += length;
+}
+
+static bool may_begin(struct qp *qp, uint32_t number, mrc_time now)
+{
+    const struct work *work = qp_work(qp, number);
+    if (work->doorbell > now) {
+        qp_wake_by(qp, work->doorbell);
+        return false;
+    }
+    enum mrc_status status = qp_check_work(qp, work);
+    if (status != MRC_STATUS_SUCCESS) {
+        if (number == qp->sends.head) /* earlier writes complete normally first */
+            qp_fail(qp, number, status, MRC_EVENT_NONE, now);
+        return false;
+    }
+    /* §6.3.3: the responder has room for only so many immediates. */
+    return !work->write.has_imm || qp->requester->imms_out < qp->attr.max_wimm;
+}
+
+static bool has_new_packet(struct qp *qp, mrc_time now)
+{
+    const struct requester *requester = qp->requester;
+    if (requester->next_work == qp->sends.tail)
+        return false;
+    return requester->flight.next_psn != qp_work(qp, requester->next_work)->first_psn ||
+           may_begin(qp, requester->next_work, now);
+}
+
+static psn_t window_end(const struct requester *requester)
+{
+    return requester->flight.cack_psn + 128 * (psn_t)requester->mpr;
+}
+
+/* §7.4.4, §8.3.1. A lost SACK can leave `inflight` too high with nothing left to correct it, so one
+ * packet may always go when none is in flight. */
+static bool windows_allow(const struct requester *requester, psn_t psn)
+{
+    const struct flight *flight = &requester->flight;
+    return psn <= window_end(requester) &&
+           (requester->cc.cwnd > (double)flight->inflight || flight_is_empty(flight));
+}
+
+/* §7.5.2: there is no delayed-SACK timer, so ask whenever we may be about to fall silent. */
+static bool should_ask(struct qp *qp, psn_t psn)
+{
+    const struct requester *requester = qp->requester;
+    const struct nscc *cc = &requester->cc;
+    return cc->cwnd - (double)requester->flight.inflight < cc->mtu ||
+           cc->cwnd < qp->attr.sack_threshold_bytes || psn == window_end(requester) ||
+           random_below(&qp->random, ASK_ONE_IN) == 0;
+}
+
+enum send_outcome requester_poll_send(struct qp *qp, uint16_t room, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    struct flight *flight = &requester->flight;
+    const bool again = flight->lost_count;
+    if (!again && !has_new_packet(qp, now))
+        return SEND_IDLE;
+    const psn_t psn = again ? flight_lowest_lost(flight) : flight->next_psn;
+    if (!windows_allow(requester, psn) || !requester->paths.stocked)
+        return SEND_IDLE;
+    struct record *record = flight_record(flight, psn);
+    struct pick pick = paths_pick(&requester->paths, room,
+                                  again ? requester_path_of(requester, record) : NULL, now);
+    if (!pick.path)
+        return SEND_NO_ROOM;
+
+    const uint32_t number = again ? record->work : requester->next_work;
+    const struct work *work = qp_work(qp, number);
+    struct mrc_packet packet;
+    describe(qp, work, psn, &packet, now);
+    if (!again) {
+        if (flight->next_psn == flight->cack_psn + 1)
+            requester->heard_at = now;
+        requester->imms_out += psn == work->first_psn && work->write.has_imm;
+        requester->next_work += psn == work_last_psn(work);
+    }
+    flight_send(flight, psn, nominal_size(packet_udp_length(&packet)), now);
+    record->work = number;
+    record->path = (uint16_t)(pick.path - requester->paths.all);
+    packet.bth.rtx = again;
+    packet.bth.a |= again || pick.want_sample || should_ask(qp, psn);
+    recovery_on_send(qp, record, now);
+    transmit(qp, number, psn, &packet, pick.path, now);
+    return SEND_DONE;
+}
+
+void requester_send_duplicate(struct qp *qp, uint32_t work, psn_t psn, mrc_time now)
+{
+    struct requester *requester = qp->requester;
+    const struct path *path = paths_pick_spare(&requester->paths);
+    if (!path)
+        return;
+    struct mrc_packet packet;
+    describe(qp, qp_work(qp, work), psn, &packet, now);
+    packet.bth.rtx = packet.bth.a = 1;
+    /* The SACK that it draws is no measure of any transmission that we have timed. */
+    if (flight_remembers(&requester->flight, psn))
+        flight_record(&requester->flight, psn)->transmissions = UINT8_MAX;
+    transmit(qp, work, psn, &packet, path, now);
+}
+
+void requester_send_probe(struct qp *qp, struct path *path, mrc_time now)
+{
+    path->probe_out = true;
+    path->probe_id = ++qp->requester->probe_id;
+    path->probe_sent_ps = now;
+    struct mrc_packet probe = {
+        .bth = {.opcode = OP_PROBE,
+                .p_key = qp->nic->device.config->control_p_key,
+                .dqp = qp->attr.dest_qpn},
+        .peth.probe_id = path->probe_id,
+        .ids = {.spdcid = (uint16_t)qp->entry.key, .dpdcid = (uint16_t)qp->attr.dest_qpn},
+    };
+    stamp(qp, &probe, now);
+    qp->stats.probes++;
+    /* Table 7-8: as data, so that it meets the queues that data meets. */
+    nic_send(qp->nic, &probe, path_route(qp, path), QUEUE_DATA + qp->attr.traffic_class, now);
+}

@@ -1,0 +1,61 @@
+/* The MRC requester (§7.4). requester.c sends, feedback.c takes in what comes back, and
+ * recovery.c acts when nothing does. */
+#pragma once
+
+#include "nic/flight.h"
+#include "nic/nscc.h"
+#include "nic/paths.h"
+
+struct requester {
+    struct flight flight;
+    uint32_t next_work; /* the one that holds next_psn */
+    uint32_t mpr, imms_out;
+    uint32_t rcvd_bytes; /* the highest count in any SACK */
+    bool reported_mpr;
+
+    mrc_time timeout_at;     /* no packet's timer runs out sooner */
+    mrc_time active_at;      /* the latest send or SACK */
+    mrc_time heard_at;       /* the latest word from the peer, or when we began to wait for one */
+    mrc_time tail_probed_at; /* in this silence; 0 if not yet */
+    uint16_t probe_id;
+    mrc_time ack_owed_since; /* 0 unless all that is missing is a transport ACK */
+    uint8_t ack_reminders;
+    mrc_time peak_delay, peak_delay_at;
+
+    struct nscc cc;
+    struct paths paths;
+};
+
+void requester_start(struct qp *qp, mrc_time now);
+void requester_release(struct qp *qp);
+enum send_outcome requester_poll_send(struct qp *qp, uint16_t room, mrc_time now);
+/* Sends a PSN again, outside the window, only to draw a transport ACK. */
+void requester_send_duplicate(struct qp *qp, uint32_t work, psn_t psn, mrc_time now);
+/* §7.4.6 */
+void requester_send_probe(struct qp *qp, struct path *path, mrc_time now);
+
+bool requester_handle_packet(struct qp *qp, const struct mrc_packet *packet, mrc_time now);
+
+void requester_handle_timeout(struct qp *qp, mrc_time now);
+/* After a send, and after feedback: makes sure that the QP wakes when it must. */
+void recovery_on_send(struct qp *qp, const struct record *record, mrc_time now);
+void recovery_on_feedback(struct qp *qp, mrc_time now);
+void recovery_on_probe_reply(struct qp *qp, struct path *path, mrc_time now);
+/* The packet vanished: it is resent, the window shrinks, and its path takes the blame. */
+void recovery_declare_lost(struct qp *qp, struct record *record, mrc_time now);
+/* False if that was one too many, and the QP has failed. */
+bool recovery_spend_retry(struct qp *qp, uint8_t *retries, mrc_time now);
+/* How much later than a packet another must leave before it may be taken to have overtaken it. */
+mrc_time recovery_reorder_window(const struct qp *qp, mrc_time now);
+void recovery_note_delay(struct qp *qp, mrc_time rtt, mrc_time now);
+
+static inline struct path *requester_path_of(const struct requester *requester,
+                                             const struct record *record)
+{
+    return &requester->paths.all[record->path];
+}
+
+static inline mrc_time base_rtt(const struct qp *qp)
+{
+    return qp->nic->device.config->base_rtt_ps;
+}

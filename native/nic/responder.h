@@ -1,0 +1,58 @@
+/* The MRC responder: places writes in any order, and says what has arrived (§7.5). */
+#pragma once
+
+#include "nic/qp.h"
+
+/* What must wait until every earlier PSN is in. */
+struct slot {
+    uint32_t imm, message_length;
+    bool ends_message, has_imm;
+    uint8_t syndrome; /* of a fault in the packet, or 0 */
+};
+
+struct responder {
+    psn_t cack_psn, max_rcv_psn, lowest_unsacked_psn;
+    uint64_t rcvd_bytes;
+    uint32_t ooo_count, sack_trigger_cnt;
+    bool prev_ar;
+    uint32_t msn, stashed_imms, offered_mpr;
+    uint8_t nak_syndrome; /* once it has failed: about cack_psn + 1 */
+    bool reported_fatal;
+    uint32_t last_ack_ev, detours;
+    uint32_t mask; /* a PSN's slot is psn & mask */
+    uint64_t arrived[MRC_MAX_MPR * 128 / 64];
+    struct slot slots[];
+};
+
+void responder_start(struct qp *qp);
+void responder_release(struct qp *qp);
+bool responder_handle_packet(struct qp *qp, const struct mrc_packet *packet, unsigned port,
+                             mrc_time now);
+
+/* Its replies, in replies.c. Each answers `request`, which came in by `port`. */
+struct trigger {
+    const struct mrc_packet *request;
+    unsigned port;
+    mrc_time now;
+};
+
+void reply_sack(struct qp *qp, struct trigger trigger);
+void reply_nack(struct qp *qp, struct trigger trigger, enum nack_reason reason);
+/* The transport ACK, or the NAK of a responder that has failed. */
+void reply_ack(struct qp *qp, struct trigger trigger, bool repeated);
+
+static inline bool responder_has(const struct responder *responder, psn_t psn)
+{
+    uint32_t slot = psn & responder->mask;
+    return psn <= responder->cack_psn || responder->arrived[slot / 64] >> slot % 64 & 1;
+}
+
+/* How much has been placed that the host's memory has yet to take, in whole-NIC BDPs. */
+static inline double nic_backlog_bdp(const struct nic *nic, mrc_time now)
+{
+    const struct mrc_config *config = nic->device.config;
+    if (nic->drained_at <= now)
+        return 0;
+    return (double)(nic->drained_at - now) * (double)config->drain_rate_bps /
+           ((double)config->base_rtt_ps * (double)config->link_rate_bps * config->planes);
+}

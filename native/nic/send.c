@@ -1,0 +1,124 @@
+/* From a route to a frame in a port's queue: the envelope of each routing mode (§9.3). */
+#include "nic/nic.h"
+#include "packet/address.h"
+
+enum { HOP_LIMIT = 64, MAX_HOPS = 4 };
+
+/* §9.3.5: from the sender's own leaf to the destination NIC. */
+static unsigned list_hops(const struct nic *nic, struct route route, uint16_t hops[MAX_HOPS])
+{
+    const struct mrc_config *config = nic->device.config;
+    uint32_t near_leaf = config->host_leaf[nic->host];
+    uint32_t far_leaf = config->host_leaf[route.peer];
+    unsigned count = 0;
+    hops[count++] = usid_of_switch(USID_LEAF, route.plane, near_leaf);
+    if (near_leaf != far_leaf || route.by_spine) {
+        hops[count++] = usid_of_switch(USID_SPINE, route.plane, ev_spine(route.ev, config->spines));
+        hops[count++] = usid_of_switch(USID_LEAF, route.plane, far_leaf);
+    }
+    hops[count++] = usid_of_host(route.peer);
+    return count;
+}
+
+static void fill_container(uint8_t container[SID_BYTES], const uint16_t *usids, size_t count)
+{
+    memset(container, 0, SID_BYTES);
+    put32(container, USID_BLOCK);
+    for (size_t index = 0; index < count; index++)
+        put16(container + 4 + 2 * index, usids[index]);
+}
+
+static void encapsulate(const struct nic *nic, struct mrc_packet *packet, struct route route,
+                        uint8_t segments[MAX_HOPS][SID_BYTES])
+{
+    enum mrc_routing routing = nic->device.config->routing;
+    uint16_t hops[MAX_HOPS];
+    unsigned count = list_hops(nic, route, hops);
+    packet->has_outer = true;
+    packet->outer = packet->ip;
+    packet->has_srh = routing == MRC_ROUTING_USID_SRH || routing == MRC_ROUTING_SRH;
+    packet->srh.segments = segments[0];
+    if (routing == MRC_ROUTING_SRH) {
+        /* RFC 8754: entry 0 is the last to be used. */
+        for (unsigned hop = 0; hop < count; hop++)
+            fill_container(segments[count - 1 - hop], &hops[hop], 1);
+        packet->srh.segments_left = packet->srh.last_entry = (uint8_t)(count - 1);
+    } else {
+        fill_container(segments[0], hops, count);
+    }
+    memcpy(packet->outer.dst, segments[packet->srh.last_entry], SID_BYTES);
+}
+
+/* Tables 7-7, 7-8 */
+static uint8_t dscp_of(const struct mrc_config *config, const struct mrc_packet *packet,
+                       unsigned queue)
+{
+    if (queue < QUEUE_DATA)
+        return config->dscp.control;
+    uint8_t first = packet->bth.rtx ? config->dscp.trimmable_retx : config->dscp.trimmable;
+    return (uint8_t)((config->trimming ? first : config->dscp.no_trim) + queue - QUEUE_DATA);
+}
+
+struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route route,
+                       unsigned queue)
+{
+    const struct mrc_config *config = nic->device.config;
+    uint8_t segments[MAX_HOPS][SID_BYTES];
+    mac_of_port(packet->eth.dst, route.plane, nic->device.ports[route.plane].neighbour);
+    mac_of_port(packet->eth.src, route.plane, usid_of_host(nic->host));
+    packet->ip.dscp = dscp_of(config, packet, queue);
+    packet->ip.ecn = queue < QUEUE_DATA ? ECN_NONE : ECN_ECT0;
+    packet->ip.flow_label = route.ev & 0xFFFF;
+    packet->ip.hop_limit = HOP_LIMIT;
+    address_of_host(packet->ip.src, nic->host);
+    address_of_host(packet->ip.dst, route.peer);
+    packet->udp.sport = (uint16_t)(route.ev >> 16);
+    packet->udp.dport = config->udp_port;
+    if (config->routing < MRC_ROUTING_ECMP || route.by_spine)
+        encapsulate(nic, packet, route, segments);
+
+    struct frame *frame = frame_new(nic->device.frames);
+    frame->queue = (uint8_t)queue;
+    struct draft draft = {frame, packet_emit(packet, frame->bytes), route.plane};
+    packet->srh.segments = NULL;
+    return draft;
+}
+
+void nic_finish(struct nic *nic, const struct mrc_packet *packet, struct draft draft, mrc_time now)
+{
+    draft.frame->length = packet_seal(packet, draft.frame->bytes, draft.payload_at);
+    if (draft.frame->queue >= QUEUE_DATA)
+        nic->room[draft.frame->queue - QUEUE_DATA] &= ~(1U << draft.plane);
+    device_enqueue(&nic->device, draft.plane, draft.frame, now);
+}
+
+void nic_send(struct nic *nic, struct mrc_packet *packet, struct route route, unsigned queue,
+              mrc_time now)
+{
+    nic_finish(nic, packet, nic_begin(nic, packet, route, queue), now);
+}
+
+/* §7.5.2.1 leaves the reply's own path to us. */
+struct route nic_mirror(const struct nic *nic, const struct mrc_packet *request, unsigned port)
+{
+    uint32_t plane = nic_live_ports(nic) ? next_bit(nic_live_ports(nic), port) : port;
+    return (struct route){
+        .peer = host_of_address(request->ip.src),
+        .plane = plane,
+        .ev = ev_make(plane, ev_variant(packet_ev(request))),
+    };
+}
+
+/* §7.5.5.8. We answer at once, so a reply is held only by those ahead of it in the control queue.
+ */
+uint16_t nic_reflect_timestamp(const struct nic *nic, const struct mrc_packet *request,
+                               struct route route, bool service_time)
+{
+    bool stamped = request->stamp.ftype == FTYPE_TIMESTAMP;
+    uint16_t echo = stamped ? request->stamp.tx_timestamp : 0;
+    if (!service_time || (stamped && request->stamp.tsr))
+        return echo;
+    double ahead_bits = 8.0 * nic->device.ports[route.plane].queues[QUEUE_CONTROL].bytes;
+    double held_ps = ahead_bits * 1e12 / (double)nic->device.config->link_rate_bps;
+    return (uint16_t)(echo + (uint16_t)MIN(held_ps / TIMESTAMP_TICK_PS, (double)UINT16_MAX));
+}

@@ -1,0 +1,107 @@
+/* Choosing the next packet's path (§9.3.2): the plane here, and then the EV by the path policy. */
+#include "nic/paths.h"
+
+enum { ROUNDS_PER_SHUFFLE = 64 };
+
+void paths_shuffle(struct paths *paths, struct plane_paths *plane)
+{
+    for (uint32_t last = plane->count; last > 1; last--) {
+        uint32_t drawn = random_below(&paths->qp->random, last);
+        struct mrc_path *path = plane->ring[drawn];
+        plane->ring[drawn] = plane->ring[last - 1];
+        plane->ring[last - 1] = path;
+    }
+}
+
+/* Every plane gets one packet in each round. Senders that each favoured other planes would make an
+ * incast on one port of their common receiver. Within a round, full ports are passed over. */
+static uint32_t candidate_planes(struct paths *paths, uint16_t room, const struct path *failed)
+{
+    uint32_t usable = paths_usable_planes(paths);
+    if (!(paths->owed & usable))
+        paths->owed = (uint16_t)usable;
+    if (!failed)
+        return usable & paths->owed & room;
+    uint32_t elsewhere = usable & ~(1U << failed->view.plane);
+    uint32_t possible = (elsewhere ? elsewhere : usable) & room;
+    return possible & paths->owed ? possible & paths->owed : possible;
+}
+
+static struct pick ask_policy(struct paths *paths, struct mrc_path *const *offered, uint32_t count,
+                              mrc_time now)
+{
+    const struct mrc_config *config = paths->qp->nic->device.config;
+    struct mrc_path_choice choice = {
+        .paths = offered,
+        .count = count,
+        .random = (uint32_t)random_next(&paths->qp->random),
+        .now_ps = now,
+        .base_rtt_ps = config->base_rtt_ps,
+    };
+    uint32_t chosen = config->path_policy->select(&choice);
+    return (struct pick){path_of(offered[chosen < count ? chosen : 0]), choice.want_sample};
+}
+
+static void turn_past(struct paths *paths, struct plane_paths *plane, const struct path *path)
+{
+    for (bool passed = false; !passed;) {
+        passed = plane->ring[plane->next++] == &path->view;
+        if (plane->next == plane->count) {
+            plane->next = 0;
+            plane->rounds++;
+        }
+    }
+    if (plane->rounds >= ROUNDS_PER_SHUFFLE) {
+        plane->rounds = 0;
+        paths_shuffle(paths, plane);
+    }
+}
+
+static struct pick pick_in_plane(struct paths *paths, struct plane_paths *plane,
+                                 const struct path *failed, mrc_time now)
+{
+    struct mrc_path *offered[MRC_MAX_ACTIVE_EVS];
+    uint32_t count = 1;
+    offered[0] = plane->ring[plane->next];
+    for (uint32_t place = plane->next + 1U; count < plane->count; place++)
+        offered[count++] = plane->ring[place < plane->count ? place : place - plane->count];
+    struct pick pick = ask_policy(paths, offered, count, now);
+    /* §11.2.2: a packet returns at most one EV from SKIP, and settles for it if it must. */
+    if (pick.path->state == MRC_EV_SKIP || pick.path == failed) {
+        uint32_t others = 0;
+        for (uint32_t index = 0; index < count; index++) {
+            const struct path *path = path_of(offered[index]);
+            if (path->state == MRC_EV_GOOD && path != failed)
+                offered[others++] = offered[index];
+        }
+        pick.path->state = MRC_EV_GOOD;
+        if (others)
+            pick = ask_policy(paths, offered, others, now);
+    }
+    turn_past(paths, plane, pick.path);
+    return pick;
+}
+
+struct pick paths_pick(struct paths *paths, uint16_t room, const struct path *failed, mrc_time now)
+{
+    uint32_t candidates = candidate_planes(paths, room, failed);
+    if (!candidates)
+        return (struct pick){0};
+    unsigned plane = next_bit(candidates, paths->next_plane);
+    paths->next_plane = (uint8_t)(plane + 1);
+    paths->owed &= ~(1U << plane);
+    struct pick pick = pick_in_plane(paths, &paths->planes[plane], failed, now);
+    pick.path->view.used_ps = now;
+    pick.path->packets++;
+    return pick;
+}
+
+struct path *paths_pick_spare(struct paths *paths)
+{
+    if (!paths->stocked)
+        return NULL;
+    unsigned index = next_bit(paths_usable_planes(paths), paths->next_spare_plane);
+    const struct plane_paths *plane = &paths->planes[index];
+    paths->next_spare_plane = (uint8_t)(index + 1);
+    return path_of(plane->ring[random_below(&paths->qp->random, plane->count)]);
+}

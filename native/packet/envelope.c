@@ -1,0 +1,74 @@
+/* Finding and changing the headers that lie before UDP. */
+#include "packet/envelope.h"
+
+static uint32_t srh_length(const uint8_t *srh)
+{
+    return (srh[SRH_LENGTH] + 1U) * 8;
+}
+
+/* RFC 8754 §4.3.1.1. Whatever follows the segment list is TLVs, which we skip. */
+static bool srh_is_sound(const uint8_t *srh)
+{
+    uint32_t entries = srh[SRH_LAST] + 1U;
+    return srh[0] == NEXT_IPV6 && srh[SRH_TYPE] == ROUTING_SRH && srh[SRH_LEFT] <= entries &&
+           SRH_BYTES + entries * SID_BYTES <= srh_length(srh);
+}
+
+bool envelope_find(struct envelope *envelope, const uint8_t *frame, uint32_t length)
+{
+    const uint32_t after_first = ETH_BYTES + IP_BYTES;
+    if (!frame_is_ipv6(frame, length))
+        return false;
+    *envelope = (struct envelope){.ip = ETH_BYTES};
+    if (frame[ETH_BYTES + IP_NEXT] == NEXT_IPV6) {
+        envelope->ip = after_first;
+    } else if (frame[ETH_BYTES + IP_NEXT] == NEXT_ROUTING) {
+        if (length < after_first + SRH_BYTES || !srh_is_sound(frame + after_first))
+            return false;
+        envelope->srh = after_first;
+        envelope->ip = after_first + srh_length(frame + after_first);
+    }
+    return length >= envelope->ip + IP_BYTES;
+}
+
+const uint8_t *envelope_bth(const struct frame *frame)
+{
+    struct envelope envelope;
+    if (!envelope_find(&envelope, frame->bytes, frame->length))
+        return NULL;
+    uint32_t bth = envelope.ip + IP_BYTES + UDP_BYTES;
+    if (frame->bytes[envelope.ip + IP_NEXT] != NEXT_UDP || frame->length < bth + BTH_BYTES)
+        return NULL;
+    return frame->bytes + bth;
+}
+
+static void fit_payload_length(struct frame *frame)
+{
+    put16(frame->bytes + ETH_BYTES + IP_LENGTH, frame->length - ETH_BYTES - IP_BYTES);
+}
+
+/* §7.5.3: the inner headers, the UDP length and the ECN bits stay as they were. */
+void envelope_trim(struct frame *frame, uint32_t length, uint8_t dscp)
+{
+    frame->length = MIN(frame->length, length);
+    ip_set_dscp(frame->bytes + ETH_BYTES, dscp);
+    fit_payload_length(frame);
+}
+
+bool envelope_remove_outer(struct frame *frame, bool trimmed)
+{
+    struct envelope envelope;
+    if (!envelope_find(&envelope, frame->bytes, frame->length) || envelope.ip == ETH_BYTES)
+        return false;
+    uint8_t *outer = frame->bytes + ETH_BYTES;
+    uint8_t *inner = frame->bytes + envelope.ip;
+    if (ip_ecn(outer) == ECN_CE)
+        ip_mark(inner);
+    if (trimmed)
+        ip_set_dscp(inner, ip_dscp(outer));
+    memmove(outer, inner, frame->length - envelope.ip);
+    frame->length -= envelope.ip - ETH_BYTES;
+    if (trimmed)
+        fit_payload_length(frame);
+    return true;
+}

@@ -1,0 +1,70 @@
+/* Opcodes, and the headers that each puts after the BTH (Tables 6-2 and 7-6). */
+#pragma once
+
+#include "base/base.h"
+
+enum opcode {
+    OP_WRITE_FIRST = 0xC6,
+    OP_WRITE_MIDDLE = 0xC7,
+    OP_WRITE_LAST = 0xC8,
+    OP_WRITE_LAST_IMM = 0xC9,
+    OP_WRITE_ONLY = 0xCA,
+    OP_WRITE_ONLY_IMM = 0xCB,
+    OP_ACKNOWLEDGE = 0xD1,
+    OP_ENDPOINT_REQUEST = 0xD8,
+    OP_ENDPOINT_RESPONSE = 0xD9,
+    OP_SACK = 0xDC,
+    OP_NACK = 0xDD,
+    OP_PROBE = 0xDE,
+};
+
+enum syndrome {
+    SYNDROME_ACK = 0x1F,
+    SYNDROME_NAK = 0x60,
+    SYNDROME_INVALID_REQUEST = 0x61,
+    SYNDROME_REMOTE_ACCESS = 0x62,
+    SYNDROME_REMOTE_OPERATION = 0x63,
+};
+
+enum nack_reason {
+    NACK_TRIMMED = 0x01,
+    NACK_TRIMMED_LASTHOP = 0x02,
+    NACK_NO_BITMAP = 0x06,
+    NACK_NO_PKT_BUFFER = 0x07,
+    NACK_NO_RESOURCE = 0x0A,
+    NACK_PSN_OOR_WINDOW = 0x0B,
+    NACK_UNEXP_EVENT = 0x19,
+};
+
+enum { SACK_M_NONE, SACK_M_SKIP_ONCE, SACK_M_ALWAYS_SKIP };
+enum { ENDPOINT_PORT_STATUS, ENDPOINT_EV_PROBE };
+enum { ENDPOINT_QPN = 2, DEFAULT_P_KEY = 0xFFFF, FTYPE_TIMESTAMP = 1 };
+enum { TIMESTAMP_TICK_PS = 128000 };
+
+/* How many bytes lie between this packet's BTH and its payload. */
+uint32_t headers_length(const struct mrc_packet *packet);
+/* Reads the headers that fit whole in `length`, and says whether all of them did. */
+bool headers_parse(struct mrc_packet *packet, const uint8_t *at, uint32_t length);
+void headers_emit(const struct mrc_packet *packet, uint8_t *at);
+
+static inline bool opcode_is_write(uint8_t opcode)
+{
+    return opcode >= OP_WRITE_FIRST && opcode <= OP_WRITE_ONLY_IMM;
+}
+
+static inline bool opcode_ends_message(uint8_t opcode)
+{
+    return opcode >= OP_WRITE_LAST && opcode <= OP_WRITE_ONLY_IMM;
+}
+
+static inline bool opcode_has_imm(uint8_t opcode)
+{
+    return opcode == OP_WRITE_LAST_IMM || opcode == OP_WRITE_ONLY_IMM;
+}
+
+static inline uint8_t opcode_of_write(bool first, bool last, bool imm)
+{
+    if (!last)
+        return first ? OP_WRITE_FIRST : OP_WRITE_MIDDLE;
+    return (uint8_t)((first ? OP_WRITE_ONLY : OP_WRITE_LAST) + imm);
+}

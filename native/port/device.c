@@ -1,0 +1,51 @@
+/* Setting up and taking down what all devices share. */
+#include "port/device.h"
+
+#include <stdlib.h>
+
+void device_init(struct device *device, const struct device_ops *ops,
+                 const struct mrc_config *config, const uint16_t *neighbours, uint32_t port_count)
+{
+    *device = (struct device){
+        .ops = ops,
+        .config = config,
+        .ports = allocate(port_count, sizeof *device->ports),
+        .woken = allocate(port_count, sizeof *device->woken),
+        .port_count = port_count,
+        .deadline = NEVER,
+    };
+    for (uint32_t port = 0; port < port_count; port++)
+        device->ports[port].neighbour = neighbours[port];
+}
+
+void device_destroy(struct device *device)
+{
+    if (device->ops->release)
+        device->ops->release(device);
+    for (uint32_t port = 0; port < device->port_count; port++)
+        series_clear(&device->ports[port].depth);
+    free(device->ports);
+    free(device->woken);
+    free(device->notices);
+    free(device);
+}
+
+static void ignore_frame(struct device *device, unsigned port, struct frame *frame, mrc_time now)
+{
+    (void)port, (void)now;
+    frame_free(device->frames, frame);
+}
+
+static struct frame *send_nothing(struct device *device, unsigned port, mrc_time now)
+{
+    (void)device, (void)port, (void)now;
+    return NULL;
+}
+
+struct device *external_host_create(const struct mrc_config *config, const uint16_t *neighbours)
+{
+    static const struct device_ops ops = {.handle_frame = ignore_frame, .poll_frame = send_nothing};
+    struct device *device = allocate(1, sizeof *device);
+    device_init(device, &ops, config, neighbours, config->planes);
+    return device;
+}

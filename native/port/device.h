@@ -1,0 +1,58 @@
+/* What the engine sees of a NIC or a switch. A device does no I/O and reads no clock: frames and
+ * the time go in through handle_*, and frames come out of poll_frame. */
+#pragma once
+
+#include "port/egress.h"
+
+struct device;
+
+struct device_ops {
+    /* Takes the frame over. */
+    void (*handle_frame)(struct device *device, unsigned port, struct frame *frame, mrc_time now);
+    /* Called when the port is free. NULL if it has nothing to send. */
+    struct frame *(*poll_frame)(struct device *device, unsigned port, mrc_time now);
+    /* The rest are optional. */
+    void (*handle_timeout)(struct device *device, mrc_time now);
+    void (*handle_carrier)(struct device *device, unsigned port, bool up, mrc_time now);
+    void (*clear_series)(struct device *device);
+    void (*release)(struct device *device);
+};
+
+struct device {
+    const struct device_ops *ops;
+    const struct mrc_config *config;
+    struct frame_cache *frames; /* of the thread that runs it */
+    struct egress *ports;
+    uint16_t *woken; /* ports given a frame since the engine last looked */
+    uint32_t port_count, woken_count;
+    mrc_time deadline; /* when it wants handle_timeout */
+    struct mrc_notice *notices;
+    uint32_t notice_count, notice_capacity;
+    struct mrc_node_stats stats;
+};
+
+/* `neighbours` has the uSID at the far end of each port. */
+void device_init(struct device *device, const struct device_ops *ops,
+                 const struct mrc_config *config, const uint16_t *neighbours, uint32_t port_count);
+/* `device` is the start of an allocation, which goes too. */
+void device_destroy(struct device *device);
+/* A host whose frames are another program's business. */
+struct device *external_host_create(const struct mrc_config *config, const uint16_t *neighbours);
+
+static inline void device_enqueue(struct device *device, unsigned port, struct frame *frame,
+                                  mrc_time now)
+{
+    struct egress *egress = &device->ports[port];
+    egress_push(egress, device->config, frame, now);
+    if (!egress->woken) {
+        egress->woken = true;
+        device->woken[device->woken_count++] = (uint16_t)port;
+    }
+}
+
+/* Drops a frame that this device can make nothing of. */
+static inline void device_discard(struct device *device, struct frame *frame)
+{
+    device->stats.discarded++;
+    frame_free(device->frames, frame);
+}

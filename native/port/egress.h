@@ -1,0 +1,30 @@
+/* The queues of one port, in a NIC or a switch, and the order in which they are served. */
+#pragma once
+
+#include "base/frame.h"
+#include "base/series.h"
+
+/* Traffic class c waits in QUEUE_DATA + c. */
+enum { QUEUE_CONTROL, QUEUE_TRIMMED, QUEUE_DATA, QUEUE_COUNT = QUEUE_DATA + MRC_CLASSES };
+
+struct queue {
+    struct frame_list frames;
+    uint32_t bytes;
+    uint32_t lead; /* a data queue's service beyond its weighted share */
+};
+
+struct egress {
+    uint8_t backlog; /* a bit for each queue that holds a frame */
+    bool woken;
+    uint16_t neighbour; /* its uSID */
+    uint32_t bytes, max_bytes;
+    int32_t trimmed_lead; /* bytes of trimmed packets sent beyond those of waiting data */
+    struct series depth;
+    struct queue queues[QUEUE_COUNT];
+    uint64_t trimmed, ecn_marked, dropped;
+};
+
+void egress_push(struct egress *egress, const struct mrc_config *config, struct frame *frame,
+                 mrc_time now);
+/* The frame to send next, or NULL. */
+struct frame *egress_pop(struct egress *egress, const struct mrc_config *config);

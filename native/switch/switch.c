@@ -1,0 +1,132 @@
+/* A switch's queues: what is admitted, what is trimmed or dropped instead, and what is marked. */
+#include "switch/switch.h"
+
+#include "packet/address.h"
+#include "packet/packet.h"
+
+struct treatment {
+    uint8_t queue;
+    bool trimmable;
+    uint32_t limit_bytes;
+};
+
+/* Tables 7-7, 7-8. A DSCP that we do not know is data that may not be trimmed. */
+static struct treatment treatment_of(const struct mrc_config *config, const uint8_t *ip)
+{
+    const struct mrc_queue_config *limits = &config->queue;
+    uint8_t dscp = ip_dscp(ip);
+    if (dscp == config->dscp.control)
+        return (struct treatment){QUEUE_CONTROL, false, limits->control_bytes};
+    if (ip_is_trimmed(ip, &config->dscp))
+        return (struct treatment){QUEUE_TRIMMED, false, limits->trimmed_bytes};
+    uint8_t class = dscp - config->dscp.trimmable;
+    if (class < config->class_count)
+        return (struct treatment){QUEUE_DATA + class, config->trimming, limits->data_bytes};
+    class = dscp - config->dscp.trimmable_retx;
+    if (class < config->class_count)
+        return (struct treatment){QUEUE_DATA + class, config->trimming, limits->retx_bytes};
+    class = dscp - config->dscp.no_trim;
+    class = class < config->class_count ? class : 0;
+    return (struct treatment){QUEUE_DATA + class, false, limits->data_bytes};
+}
+
+static bool fits(const struct egress *egress, struct treatment treatment, const struct frame *frame)
+{
+    return egress->queues[treatment.queue].bytes + frame->length <= treatment.limit_bytes;
+}
+
+/* A trimmed probe would say nothing, and a frame that is short already would gain nothing. */
+static bool trimming_helps(const struct mrc_config *config, const struct frame *frame)
+{
+    const uint8_t *bth = envelope_bth(frame);
+    return frame->length > config->queue.trim_bytes &&
+           !(bth && (bth[0] == OP_PROBE || bth[0] == OP_ENDPOINT_REQUEST));
+}
+
+static void admit(struct ethernet_switch *sw, unsigned port, struct frame *frame, mrc_time now)
+{
+    const struct mrc_config *config = sw->device.config;
+    struct egress *egress = &sw->device.ports[port];
+    struct treatment treatment = treatment_of(config, frame->bytes + ETH_BYTES);
+    if (treatment.trimmable && !fits(egress, treatment, frame)) {
+        if (trimming_helps(config, frame)) {
+            /* §9.3.1: no other path avoids the last hop, so the sender is told not to blame one. */
+            bool last_hop = port < sw->host_ports;
+            envelope_trim(frame, config->queue.trim_bytes,
+                          last_hop ? config->dscp.trimmed_lasthop : config->dscp.trimmed);
+            egress->trimmed++;
+            treatment = treatment_of(config, frame->bytes + ETH_BYTES);
+        } else {
+            treatment.limit_bytes = config->queue.probe_bytes;
+        }
+    }
+    if (!fits(egress, treatment, frame)) {
+        egress->dropped++;
+        frame_free(sw->device.frames, frame);
+        return;
+    }
+    frame->queue = treatment.queue;
+    device_enqueue(&sw->device, port, frame, now);
+}
+
+static void handle_frame(struct device *device, unsigned ingress, struct frame *frame, mrc_time now)
+{
+    struct ethernet_switch *sw = CONTAINER_OF(device, struct ethernet_switch, device);
+    unsigned port =
+        frame_is_ipv6(frame->bytes, frame->length) ? switch_forward(sw, frame) : NO_ROUTE;
+    if (port == NO_ROUTE) {
+        device_discard(device, frame);
+        return;
+    }
+    mac_of_port(frame->bytes, sw->plane, device->ports[port].neighbour);
+    mac_of_port(frame->bytes + 6, sw->plane, sw->usid);
+    frame->ingress = (uint16_t)ingress;
+    admit(sw, port, frame, now);
+}
+
+static bool should_mark(struct ethernet_switch *sw, unsigned port, uint32_t depth)
+{
+    const struct mrc_queue_config *queue = &sw->device.config->queue;
+    if (depth <= queue->ecn_min_bytes || (port < sw->host_ports && !queue->last_hop_ecn))
+        return false;
+    if (depth >= queue->ecn_max_bytes)
+        return true;
+    double along = (double)(depth - queue->ecn_min_bytes) /
+                   (double)(queue->ecn_max_bytes - queue->ecn_min_bytes);
+    return random_chance(&sw->random, along * queue->ecn_max_probability);
+}
+
+static struct frame *poll_frame(struct device *device, unsigned port, mrc_time now)
+{
+    (void)now;
+    struct ethernet_switch *sw = CONTAINER_OF(device, struct ethernet_switch, device);
+    struct egress *egress = &device->ports[port];
+    struct frame *frame = egress_pop(egress, device->config);
+    if (!frame || frame->queue < QUEUE_DATA)
+        return frame;
+    /* Marking at dequeue gives the sender the queue as it is now, not as it was. */
+    uint8_t *ip = frame->bytes + ETH_BYTES;
+    bool markable = ip_ecn(ip) != ECN_NONE && ip_ecn(ip) != ECN_CE;
+    if (markable && should_mark(sw, port, egress->queues[frame->queue].bytes)) {
+        ip_mark(ip);
+        egress->ecn_marked++;
+    }
+    return frame;
+}
+
+struct device *switch_create(const struct mrc_config *config, uint16_t usid,
+                             const uint16_t *neighbours, uint32_t port_count)
+{
+    static const struct device_ops ops = {.handle_frame = handle_frame, .poll_frame = poll_frame};
+    struct ethernet_switch *sw = allocate(1, sizeof *sw);
+    device_init(&sw->device, &ops, config, neighbours, port_count);
+    sw->usid = usid;
+    sw->plane = usid >> 8 & 0xF;
+    while (sw->host_ports < port_count && (neighbours[sw->host_ports] & USID_ROLE) == USID_HOST)
+        sw->host_ports++;
+    if (sw->host_ports)
+        sw->first_host = neighbours[0] & ~USID_ROLE;
+    sw->random = random_stream(config->seed, STREAM_SWITCH, usid);
+    sw->salt = random_next(&sw->random);
+    return &sw->device;
+}

@@ -1,0 +1,240 @@
+/* The veth wire. A frame leaves its sender's raw socket and is read from its receiver's, and it is
+ * the bytes that were read that go on. What was sent serves only to say when they are due, and to
+ * tell our frames from foreign ones and from those that the kernel removed. */
+#include "packet/envelope.h"
+#include "wire/wire.h"
+
+#include <errno.h>
+#include <linux/if_packet.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+enum { MAX_BATCH = 32 };
+enum { FRAME_COST_BYTES = 9216 }; /* what the kernel may charge a socket for one full frame */
+/* Kernels before 6.5 may leave delivery to ksoftirqd, so a missing frame gets this long. */
+enum { PATIENCE_MS = 200 };
+enum { MAX_FOREIGN_BATCHES = 64 }; /* per call, so that a flood cannot hold the clock */
+
+struct veth_wire {
+    struct wire wire;
+    uint32_t node_count, batch;
+    struct pollfd sockets[];
+};
+
+/* Frames on their way to one receiver: never more than its socket holds. */
+struct crossing {
+    struct veth_wire *veth;
+    struct node *receiver;
+    struct frame_cache *frames;
+    uint32_t count, missing, first_missing;
+    struct {
+        struct frame *frame; /* NULL once it is accounted for */
+        struct link *link;
+    } sent[MAX_BATCH];
+};
+
+struct messages {
+    struct mmsghdr headers[MAX_BATCH];
+    struct iovec vectors[MAX_BATCH];
+    struct sockaddr_ll addresses[MAX_BATCH];
+};
+
+static void describe(struct messages *messages, uint32_t index, struct frame *frame, size_t length)
+{
+    messages->vectors[index] = (struct iovec){frame->bytes, length};
+    messages->headers[index].msg_hdr = (struct msghdr){
+        .msg_name = &messages->addresses[index],
+        .msg_namelen = sizeof messages->addresses[index],
+        .msg_iov = &messages->vectors[index],
+        .msg_iovlen = 1,
+    };
+}
+
+static void account_for(struct crossing *crossing, uint32_t index)
+{
+    frame_free(crossing->frames, crossing->sent[index].frame);
+    crossing->sent[index].frame = NULL;
+    crossing->missing--;
+    while (crossing->first_missing < crossing->count &&
+           !crossing->sent[crossing->first_missing].frame)
+        crossing->first_missing++;
+}
+
+static void give_up_on(struct crossing *crossing, uint32_t index)
+{
+    crossing->sent[index].link->wire_lost++;
+    crossing->sent[index].link->dark = true;
+    account_for(crossing, index);
+}
+
+/* The interface is down, gone, filtered or too narrow: someone has done something to that link. */
+static bool is_link_trouble(int error)
+{
+    return error == ENETDOWN || error == ENXIO || error == ENODEV || error == ENOBUFS ||
+           error == EMSGSIZE || error == EPERM || error == EINVAL;
+}
+
+/* Sends as much of the link's outbox as the crossing has room for. */
+static void send_some(struct crossing *crossing, struct link *link)
+{
+    struct messages messages;
+    const uint32_t first = crossing->count;
+    while (link->outbox.head && crossing->count < crossing->veth->batch) {
+        struct frame *frame = frame_take(&link->outbox);
+        if (frame->crossed) {
+            link_deliver(link, frame);
+            continue;
+        }
+        uint32_t index = crossing->count++;
+        crossing->missing++;
+        crossing->sent[index].frame = frame;
+        crossing->sent[index].link = link;
+        describe(&messages, index, frame, frame->length);
+        messages.addresses[index] = (struct sockaddr_ll){
+            .sll_family = AF_PACKET,
+            .sll_protocol = htons(get16(frame->bytes + ETH_TYPE)),
+            .sll_ifindex = link->from_ifindex,
+        };
+    }
+    int socket = crossing->veth->sockets[link->from->index].fd;
+    for (uint32_t next = first; next < crossing->count;) {
+        int sent = sendmmsg(socket, &messages.headers[next], crossing->count - next, 0);
+        if (sent > 0) {
+            next += (uint32_t)sent;
+        } else if (errno != EINTR) {
+            if (!is_link_trouble(errno))
+                crossing->veth->wire.error = errno;
+            give_up_on(crossing, next++);
+        }
+    }
+}
+
+static bool take_as_ours(struct crossing *crossing, struct frame *frame, int ifindex)
+{
+    for (uint32_t index = crossing->first_missing; index < crossing->count; index++) {
+        const struct frame *sent = crossing->sent[index].frame;
+        struct link *link = crossing->sent[index].link;
+        if (sent && link->to_ifindex == ifindex && sent->length == frame->length &&
+            memcmp(sent->bytes, frame->bytes, frame->length) == 0) {
+            frame->time = sent->time;
+            link->dark = false;
+            account_for(crossing, index);
+            link_deliver(link, frame);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_as_foreign(struct node *receiver, struct frame *frame, int ifindex)
+{
+    for (uint32_t port = 0; port < receiver->device->port_count; port++) {
+        struct link *link = receiver->ports[port].in;
+        if (link->to_ifindex != ifindex)
+            continue;
+        link->foreign++;
+        frame->crossed = true;
+        if (frame->length < ETH_BYTES || frame->length > MRC_MAX_FRAME ||
+            !link_add_stray(link, frame)) {
+            link->wire_lost++;
+            return false;
+        }
+        receiver->has_strays = true;
+        return true;
+    }
+    return false;
+}
+
+/* Reads up to `wanted` frames without waiting, and returns how many there were. */
+static uint32_t read_some(struct crossing *crossing, uint32_t wanted)
+{
+    struct messages messages;
+    struct frame *frames[MAX_BATCH];
+    for (uint32_t index = 0; index < wanted; index++) {
+        frames[index] = frame_new(crossing->frames);
+        describe(&messages, index, frames[index], MRC_MAX_FRAME);
+    }
+    int socket = crossing->veth->sockets[crossing->receiver->index].fd;
+    int read = recvmmsg(socket, messages.headers, wanted, MSG_DONTWAIT | MSG_TRUNC, NULL);
+    if (read < 0 && errno != EAGAIN && errno != EINTR && errno != ENETDOWN)
+        crossing->veth->wire.error = errno;
+    for (uint32_t index = 0; index < wanted; index++) {
+        struct frame *frame = frames[index];
+        if ((int)index < read) {
+            int ifindex = messages.addresses[index].sll_ifindex;
+            frame->length = messages.headers[index].msg_len;
+            if (take_as_ours(crossing, frame, ifindex) ||
+                take_as_foreign(crossing->receiver, frame, ifindex))
+                continue;
+        }
+        frame_free(crossing->frames, frame);
+    }
+    return (uint32_t)MAX(read, 0);
+}
+
+/* On a link that lost its last frame we do not wait again, or a dead link would slow every window.
+ */
+static bool wait_for_more(const struct crossing *crossing)
+{
+    bool hopeful = false;
+    for (uint32_t index = crossing->first_missing; index < crossing->count; index++)
+        hopeful |= crossing->sent[index].frame && !crossing->sent[index].link->dark;
+    struct pollfd socket = crossing->veth->sockets[crossing->receiver->index];
+    return hopeful && !crossing->veth->wire.error && poll(&socket, 1, PATIENCE_MS) != 0;
+}
+
+static void finish(struct crossing *crossing)
+{
+    for (uint32_t round = 0; crossing->missing && round < MAX_FOREIGN_BATCHES * MAX_BATCH; round++)
+        if (!read_some(crossing, crossing->missing) && !wait_for_more(crossing))
+            break;
+    while (crossing->missing)
+        give_up_on(crossing, crossing->first_missing);
+    crossing->count = crossing->first_missing = 0;
+}
+
+static void carry(struct wire *wire, struct node *receiver, struct frame_cache *frames)
+{
+    struct crossing crossing = {
+        .veth = CONTAINER_OF(wire, struct veth_wire, wire), .receiver = receiver, .frames = frames};
+    for (struct link *link = receiver->to_carry; link; link = link->next_to_carry) {
+        while (link->outbox.head) {
+            send_some(&crossing, link);
+            if (crossing.count == crossing.veth->batch)
+                finish(&crossing);
+        }
+    }
+    finish(&crossing);
+}
+
+static void listen_to_all(struct wire *wire, struct node *nodes, struct frame_cache *frames)
+{
+    struct veth_wire *veth = CONTAINER_OF(wire, struct veth_wire, wire);
+    if (poll(veth->sockets, veth->node_count, 0) <= 0)
+        return;
+    for (uint32_t index = 0; index < veth->node_count; index++) {
+        struct crossing nothing = {.veth = veth, .receiver = &nodes[index], .frames = frames};
+        for (int round = 0; veth->sockets[index].revents && round < MAX_FOREIGN_BATCHES; round++)
+            if (read_some(&nothing, MAX_BATCH) < MAX_BATCH)
+                break;
+    }
+}
+
+struct wire *veth_wire_create(const int *sockets, uint32_t node_count)
+{
+    struct veth_wire *veth = allocate(1, sizeof *veth + node_count * sizeof(struct pollfd));
+    veth->wire.carry = carry;
+    veth->wire.listen = listen_to_all;
+    veth->node_count = node_count;
+    veth->batch = MAX_BATCH;
+    for (uint32_t index = 0; index < node_count; index++) {
+        int holds = 0;
+        socklen_t size = sizeof holds;
+        if (getsockopt(sockets[index], SOL_SOCKET, SO_RCVBUF, &holds, &size))
+            veth->wire.error = errno;
+        veth->batch = MIN(veth->batch, MAX((uint32_t)holds / FRAME_COST_BYTES, 1));
+        veth->sockets[index] = (struct pollfd){.fd = sockets[index], .events = POLLIN};
+    }
+    return &veth->wire;
+}

@@ -1,0 +1,140 @@
+"""Captures: pcapng with an interface for each link direction, and fabric time in nanoseconds."""
+
+import ipaddress
+import os
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from mrc_stack._clock import Clock
+from mrc_stack._errors import InputError, MrcError, UsageError
+from mrc_stack._native import ffi, lib
+from mrc_stack._topology import USID_BLOCK, Topology
+
+SECTION, INTERFACE, NAME_RESOLUTION = 0x0A0D0D0A, 1, 4
+BYTE_ORDER_MARK, ETHERNET = 0x1A2B3C4D, 1
+APPLICATION, INTERFACE_NAME, TIME_RESOLUTION, IPV6_NAME = 4, 2, 9, 2
+LEAST_SNAPLEN = 14
+
+
+def _block(kind: int, body: bytes, *options: tuple[int, bytes]) -> bytes:
+    for code, value in [*options, (0, b"")]:
+        body += struct.pack("=HH", code, len(value)) + value + bytes(-len(value) % 4)
+    length = struct.pack("=I", len(body) + 12)
+    return struct.pack("=I", kind) + length + body + length
+
+
+def _names(topology: Topology) -> bytes:
+    names = [(node.address, node.name) for node in topology.nodes]
+    names += [(f"{USID_BLOCK}:{host.usid:x}::", host.name) for host in topology.hosts]
+    records = [
+        ipaddress.IPv6Address(address).packed + f"{name}\0".encode() for address, name in names
+    ]
+    return _block(NAME_RESOLUTION, b"", *[(IPV6_NAME, record) for record in records])
+
+
+def pcapng_header(topology: Topology, links: Sequence[int], snaplen: int) -> bytes:
+    section = struct.pack("=IHHq", BYTE_ORDER_MARK, 1, 0, -1)
+    interfaces = [
+        _block(
+            INTERFACE,
+            struct.pack("=HHI", ETHERNET, 0, snaplen),
+            (INTERFACE_NAME, topology.link_name(link).encode()),
+            (TIME_RESOLUTION, bytes([9])),
+        )
+        for link in links
+    ]
+    return b"".join(
+        [_block(SECTION, section, (APPLICATION, b"mrc-stack")), *interfaces, _names(topology)]
+    )
+
+
+def check_snaplen(snaplen: int | None) -> int:
+    """As in tcpdump, 0 means whole frames."""
+    if snaplen and (not isinstance(snaplen, int) or snaplen < LEAST_SNAPLEN):
+        raise InputError(f"snaplen must be at least {LEAST_SNAPLEN} bytes, not {snaplen!r}")
+    return int(min(snaplen or lib.MRC_MAX_FRAME, lib.MRC_MAX_FRAME))
+
+
+class Tap:
+    """Hands `deliver` the packet blocks of chosen links, and their number, as the engine runs."""
+
+    def __init__(
+        self, clock: Clock, links: Sequence[int], snaplen: int, deliver: Callable[[Any, int], None]
+    ) -> None:
+        self._clock, self._deliver = clock, deliver
+        self._length, self._frames = ffi.new("size_t *"), ffi.new("uint64_t *")
+        self._pointer = lib.mrc_capture_open(clock.command(), list(links), len(links), snaplen)
+        clock.after_run.append(self._drain)
+
+    def _drain(self) -> None:
+        blocks = lib.mrc_capture_take(self._pointer, self._length, self._frames)
+        if self._length[0]:
+            self._deliver(ffi.buffer(blocks, self._length[0]), self._frames[0])
+
+    def close(self) -> None:
+        if self._drain in self._clock.after_run:
+            self._clock.after_run.remove(self._drain)
+            lib.mrc_capture_close(self._clock.engine.pointer, self._pointer)
+
+
+class Capture:
+    """Made by `fabric.capture`. The file is whole and readable at every moment."""
+
+    def __init__(
+        self, clock: Clock, path: str | os.PathLike[str], links: Sequence[int], snaplen: int | None
+    ) -> None:
+        self.path = Path(path)
+        self.frames = 0
+        self._error: OSError | None = None
+        self._whole_bytes = 0
+        snaplen = check_snaplen(snaplen)
+        clock.command()
+        try:
+            self._file = self.path.open("wb", buffering=0)
+        except OSError as error:
+            raise InputError(f"cannot write the capture {self.path}: {error.strerror}") from None
+        self._tap = Tap(clock, links, snaplen, self._write)
+        self._write(pcapng_header(clock.engine.topology, links, snaplen), 0)
+
+    def _write(self, blocks: Any, frames: int) -> None:
+        try:
+            rest = memoryview(blocks)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            # The fabric goes on without it. Half a block would spoil what is already there.
+            self._error = error.with_traceback(None)
+            self._tap.close()
+            with suppress(OSError):
+                self._file.truncate(self._whole_bytes)
+        else:
+            self._whole_bytes += len(blocks)
+            self.frames += frames
+
+    def close(self) -> None:
+        self._tap.close()
+        self._file.close()
+        error, self._error = self._error, None
+        if error:
+            raise MrcError(
+                f"the capture {self.path} stops after {self.frames} frames: {error.strerror}"
+            )
+
+    def packets(self) -> list[Any]:
+        """What has been captured so far, as scapy packets. `sniffed_on` names each one's link."""
+        from scapy.utils import rdpcap
+
+        import mrc_stack.layers  # noqa: F401 (binds the layers)
+
+        if not self.path.is_file():
+            raise UsageError(f"{self.path} is not a file, so it cannot be read back")
+        return list(rdpcap(str(self.path)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,243 @@
+"""Fabric time for trio: tasks park here, and the engine runs until one of them is due to wake."""
+
+import heapq
+import itertools
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import outcome
+import trio
+from trio.lowlevel import Task
+
+from mrc_stack._driver import Driver
+from mrc_stack._engine import NEVER, Engine
+from mrc_stack._errors import MachineError, MrcError, StalledError, UsageError
+from mrc_stack._lineage import Lineage
+from mrc_stack._native import ffi, lib
+from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_time
+from mrc_stack._wire import Wire
+
+SLICE_S = 0.005  # of wall time, between chances for cancellation and Ctrl-C
+NOTICE_BATCH = 256
+MAX_LAG_S = 0.02  # a paced clock that falls behind does not race to catch up
+LEAST_REST_S = 0.001
+
+
+class FabricTimeoutError(MrcError, trio.TooSlowError):
+    """The block of a `fabric.fail_after` took too long, in fabric time."""
+
+
+@dataclass(slots=True)
+class Alarm:
+    action: Callable[[], object] | None  # None once it has rung or been cancelled
+    wakes: bool  # false for work in the background, such as a fault, that no task waits for
+
+
+class Clock:
+    def __init__(self, engine: Engine, wire: Wire) -> None:
+        self.engine = engine
+        self.on_notice: Callable[[Any], None] = lambda notice: None
+        self.after_run: list[Callable[[], None]] = []
+        self.failure: Exception | None = None
+        self._wire = wire
+        self._driver = Driver.current()
+        self._origin = self._driver.lineages.current()
+        self._parked: dict[Task, str] = {}
+        self._alarms: list[tuple[int, int, Alarm]] = []
+        self._waking_alarms = 0
+        self._turns: list[tuple[Lineage, int, Callable[[], None]]] = []
+        self._sequence = itertools.count()
+        self._notices = ffi.new("struct mrc_notice[]", NOTICE_BATCH)
+        self._woke = False
+        self._slowdown = engine.settings.slowdown
+        self._paced_at = self._looked_out_at = time.monotonic()
+        self._driver.clocks.append(self)
+        self._driver.poke()
+
+    def close(self) -> None:
+        self._driver.clocks.remove(self)
+        self._driver.poke()
+        self._fail_parked(lambda what: UsageError(f"the fabric closed while waiting for {what}"))
+
+    def command(self) -> Any:
+        """The engine, for a call that may give it something to do."""
+        self._driver.poke()
+        return self.engine.live
+
+    def lineage(self) -> Lineage:
+        return self._driver.lineages.current(self._origin)
+
+    def in_turn(self, action: Callable[[], None]) -> None:
+        """Runs `action` at this instant, once all tasks wait, in an order that never varies."""
+        self._turns.append((self.lineage(), next(self._sequence), action))
+
+    def call_at(self, time_ps: int, action: Callable[[], object], *, wakes: bool = False) -> Alarm:
+        self.command()
+        alarm = Alarm(action, wakes)
+        self._waking_alarms += wakes
+        heapq.heappush(self._alarms, (time_ps, next(self._sequence), alarm))
+        return alarm
+
+    def cancel(self, alarm: Alarm) -> None:
+        self._waking_alarms -= alarm.wakes and alarm.action is not None
+        alarm.action = None
+
+    async def park(self, waiters: list[Task], what: str) -> None:
+        """Waits, with the clock running, until `wake` is called on that list."""
+        self.command()
+        if self.failure:
+            raise self.failure
+        task = trio.lowlevel.current_task()
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            del self._parked[task]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        self._parked[task] = what
+        waiters.append(task)
+        try:
+            await trio.lowlevel.wait_task_rescheduled(abort)
+        finally:
+            if task in waiters:
+                waiters.remove(task)
+
+    def wake(self, waiters: list[Task]) -> None:
+        for task in waiters:
+            if self._parked.pop(task, None) is not None:
+                trio.lowlevel.reschedule(task)
+                self._woke = True
+        waiters.clear()
+
+    async def sleep_until(self, time_ps: int) -> None:
+        waiters: list[Task] = []
+        alarm = self.call_at(time_ps, lambda: self.wake(waiters), wakes=True)
+        try:
+            await self.park(waiters, "a sleep")
+        finally:
+            self.cancel(alarm)
+
+    @contextmanager
+    def move_on_after(self, duration_ps: int) -> Iterator[trio.CancelScope]:
+        with trio.CancelScope() as scope:
+            alarm = self.call_at(self.engine.now + duration_ps, scope.cancel, wakes=True)
+            try:
+                yield scope
+            finally:
+                self.cancel(alarm)
+
+    # What follows is for the driver.
+
+    @property
+    def is_paced(self) -> bool:
+        return self._slowdown is not None
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._parked or self.is_paced) and not self.failure
+
+    @property
+    def may_hear_from_outside(self) -> bool:
+        return self.is_paced or self._wire.has_programs()
+
+    async def wait_for_outside(self) -> None:
+        await self._wire.wait_readable()
+
+    def step(self) -> float:
+        """Runs for a slice, or until a task wakes. Returns the wall seconds that it may rest."""
+        try:
+            return self._step()
+        except Exception as error:
+            self.failure = failure = error
+            self._fail_parked(lambda _: failure)
+            return 0
+
+    def report_stall(self) -> None:
+        now = format_time(self.engine.now)
+        self._fail_parked(
+            lambda what: StalledError(
+                f"waiting for {what} can never end: at {now} the fabric has nothing left to do, "
+                "and no other task can give it more"
+            )
+        )
+
+    def _fail_parked(self, make_error: Callable[[str], BaseException]) -> None:
+        for task, what in self._parked.items():
+            trio.lowlevel.reschedule(task, outcome.Error(make_error(what)))
+        self._parked.clear()
+        self._woke = True
+
+    def _step(self) -> float:
+        self._woke = False
+        turns, self._turns = sorted(self._turns), []
+        for _, _, action in turns:
+            action()
+        began = time.monotonic()
+        limit = self._pace(began) if self.is_paced else NEVER
+        start = self.engine.now
+        while not self._woke and (left_s := began + SLICE_S - time.monotonic()) > 0:
+            if self.engine.now >= limit or (limit == NEVER and self._is_idle()):
+                break
+            self._run(min(limit, self._next_alarm()), left_s)
+        if self._slowdown:
+            self._paced_at += (self.engine.now - start) / PS_PER_S * self._slowdown
+        elif self.engine.now > MAX_TIME_PS:
+            self._fail_parked(lambda what: StalledError(f"{what} took over a day of fabric time"))
+        if not self._woke or began - self._looked_out_at > SLICE_S:
+            self._looked_out_at = began
+            self._wire.check()
+            lib.mrc_engine_listen(self.engine.live)
+        return 0 if self._woke else self._rest_s(limit)
+
+    def _run(self, until: int, budget_s: float) -> None:
+        engine = self.engine.live
+        if lib.mrc_engine_run(engine, until, int(budget_s * 1e9)) == lib.MRC_STOP_FAILED:
+            cause = os.strerror(lib.mrc_engine_errno(engine))
+            raise MachineError(f"the engine stopped, because a raw socket failed: {cause}")
+        count = NOTICE_BATCH
+        while count == NOTICE_BATCH:
+            count = lib.mrc_engine_take_notices(engine, self._notices, NOTICE_BATCH)
+            for index in range(count):
+                self.on_notice(self._notices[index])
+        while self._alarms and self._alarms[0][0] <= self.engine.now:
+            alarm = heapq.heappop(self._alarms)[2]
+            if action := alarm.action:
+                self.cancel(alarm)
+                self._woke |= alarm.wakes
+                action()
+        for hook in tuple(self.after_run):
+            hook()
+
+    def _next_alarm(self) -> int:
+        while self._alarms and self._alarms[0][2].action is None:
+            heapq.heappop(self._alarms)
+        return self._alarms[0][0] if self._alarms else NEVER
+
+    def _next_due(self) -> int:
+        return min(int(lib.mrc_engine_next_due(self.engine.live)), self._next_alarm())
+
+    def _is_idle(self) -> bool:
+        return not self._waking_alarms and lib.mrc_engine_next_due(self.engine.live) == NEVER
+
+    def _wall_s_until(self, time_ps: int) -> float:
+        if time_ps == NEVER:
+            return math.inf
+        return (time_ps - self.engine.now) / PS_PER_S * (self._slowdown or 0)
+
+    def _pace(self, wall: float) -> int:
+        """How far the clock may go by now. It may leap over idle time, but not over work."""
+        assert self._slowdown
+        allowed_s = min(wall - self._paced_at, self._wall_s_until(self._next_due()) + MAX_LAG_S)
+        self._paced_at = wall - allowed_s
+        return self.engine.now + int(allowed_s / self._slowdown * PS_PER_S)
+
+    def _rest_s(self, limit: int) -> float:
+        if not self.is_paced:
+            return math.inf if self._is_idle() else 0
+        if self.engine.now < limit:
+            return 0
+        return max(self._wall_s_until(self._next_due()), LEAST_REST_S)

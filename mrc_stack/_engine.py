@@ -1,0 +1,111 @@
+"""The binding: turns settings and a topology into a C engine, and guards it once it has stopped."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mrc_stack._defaults import CLASSES, known, plane_bdp
+from mrc_stack._errors import UsageError
+from mrc_stack._native import ffi, lib
+from mrc_stack._policy import load_policy
+from mrc_stack._settings import CcSettings, Settings, TrafficClass
+from mrc_stack._topology import Topology
+
+NEVER = 2**63 - 1
+
+
+def constant(prefix: str, name: str) -> int:
+    """The C enumerator for a user's word, such as MRC_ROUTING_USID_SRH for `usid+srh`."""
+    return int(getattr(lib, f"MRC_{prefix}_{name.upper().replace('+', '_').replace('-', '_')}"))
+
+
+def names(enum: str, prefix: str) -> dict[int, str]:
+    """The other way: each value of a C enum, with the end of its name."""
+    elements = ffi.typeof(f"enum {enum}").elements
+    return {value: name.removeprefix(f"MRC_{prefix}_") for value, name in elements.items()}
+
+
+def nscc_config(cc: CcSettings) -> dict[str, Any]:
+    return {
+        "enabled": cc.algorithm != "none",
+        "max_wnd_bdp": cc.max_wnd,
+        "target_qdelay_ps": cc.target_qdelay,
+        "qa_threshold_ps": cc.qa_threshold,
+        **cc.model_dump(
+            include={"quick_adapt", "gamma", "max_md_jump", "fi", "eta", "fi_scale", "qa_gate"}
+        ),
+    }
+
+
+def _config(settings: Settings, topology: Topology) -> dict[str, Any]:
+    queue = settings.queue
+    classes = [settings.classes.get(name, TrafficClass()) for name in settings.class_names]
+    same_name = {"planes", "leaves", "spines", "hosts", "seed", "threads", "trimming", "dscp"}
+    return {
+        **settings.model_dump(include=same_name | {"decapsulate", "udp_port", "control_p_key"}),
+        "node_count": len(topology.nodes),
+        "cable_count": len(topology.cables),
+        "link_rate_bps": settings.link_rate,
+        "drain_rate_bps": settings.drain_rate or 0,
+        "link_latency_ps": settings.link_latency,
+        "nic_latency_ps": settings.nic_latency,
+        "window_ps": settings.window,
+        "sampling": {"interval_ps": settings.interval},
+        "base_rtt_ps": settings.base_rtt,
+        "routing": constant("ROUTING", settings.routing),
+        "queue": {
+            "control_bytes": queue.control,
+            "trimmed_bytes": queue.trimmed,
+            "data_bytes": queue.data,
+            "retx_bytes": queue.retx,
+            "probe_bytes": max(2 * plane_bdp(settings), known(queue.retx)),
+            "trim_bytes": queue.trim_size,
+            "ecn_min_bytes": queue.ecn_min,
+            "ecn_max_bytes": queue.ecn_max,
+            "ecn_max_probability": queue.ecn_probability,
+            "last_hop_ecn": queue.last_hop_ecn,
+        },
+        "class_count": len(classes),
+        "classes": [each.model_dump() for each in classes[:CLASSES]],
+        "path_policy": load_policy(settings.path_policy),
+    }
+
+
+class Engine:
+    """`live` is for calls that change something, and `pointer` for those that only read."""
+
+    def __init__(self, settings: Settings, topology: Topology) -> None:
+        self.settings = settings
+        self.topology = topology
+        self.external = {host.number for host in topology.match_hosts(settings.external)}
+        self.stopped = False
+        host_leaf = ffi.new("uint16_t[]", topology.host_leaf)
+        config = ffi.new("struct mrc_config *", _config(settings, topology))
+        config.host_leaf = host_leaf
+        nodes = [
+            (
+                constant("ROLE", "external" if node.number in self.external else node.role),
+                node.plane,
+                node.index,
+            )
+            for node in topology.nodes
+        ]
+        cables = [(a.number, b.number) for a, b in topology.cables]
+        self.pointer = ffi.gc(lib.mrc_engine_create(config, nodes, cables), lib.mrc_engine_destroy)
+
+    @property
+    def live(self) -> Any:
+        if self.stopped:
+            raise UsageError("the fabric is closed; use it inside its `async with` block")
+        return self.pointer
+
+    @property
+    def now(self) -> int:
+        now: int = lib.mrc_engine_now(self.pointer)
+        return now
+
+    def use_veth(self, sockets: Sequence[int], ifindexes: Sequence[tuple[int, int]]) -> None:
+        lib.mrc_engine_use_veth(self.live, list(sockets), [i for ends in ifindexes for i in ends])
+
+    def stop(self) -> None:
+        self.stopped = True
+        lib.mrc_engine_stop(self.pointer)

@@ -1,0 +1,59 @@
+"""A stable order for trio tasks, which trio itself runs in a random one.
+
+A task's lineage is its parent's, plus its place among that parent's children. It is the same in
+every run, so whatever is ordered or numbered by it is too.
+"""
+
+import zlib
+from collections.abc import Container
+
+import trio
+from trio.lowlevel import Task
+
+Lineage = tuple[int, ...]
+
+
+class Lineages(trio.abc.Instrument):
+    """Tasks that began before the first fabric opened all have the empty lineage."""
+
+    def __init__(self) -> None:
+        self._of: dict[Task, Lineage] = {}
+        self._children: dict[Task, int] = {}
+
+    def task_spawned(self, task: Task) -> None:
+        try:
+            parent = trio.lowlevel.current_task()
+        except RuntimeError:  # trio's own doing, between two tasks' turns
+            return
+        place = self._children[parent] = self._children.get(parent, 0) + 1
+        self._of[task] = (*self._of.get(parent, ()), place)
+
+    def task_exited(self, task: Task) -> None:
+        self._of.pop(task, None)
+        self._children.pop(task, None)
+
+    def current(self, origin: Lineage = ()) -> Lineage:
+        """The running task's, counted from `origin` if it descends from there."""
+        try:
+            lineage = self._of.get(trio.lowlevel.current_task(), ())
+        except RuntimeError:
+            return ()
+        return lineage[len(origin) :] if lineage[: len(origin)] == origin else lineage
+
+
+class Numbers:
+    """QP numbers or keys, of 24 bits. Each task counts in a range of its own."""
+
+    LEAST, SPAN = 0x100, 0xFFFF00
+
+    def __init__(self, first: int) -> None:
+        self._first = first - self.LEAST
+        self._next: dict[Lineage, int] = {}
+
+    def take(self, lineage: Lineage, in_use: Container[int]) -> int:
+        offset = zlib.crc32(repr(lineage).encode()) if lineage else 0
+        count = self._next.get(lineage, self._first + offset)
+        while (number := self.LEAST + count % self.SPAN) in in_use:
+            count += 1
+        self._next[lineage] = count + 1
+        return number

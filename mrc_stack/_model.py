@@ -1,0 +1,126 @@
+"""The base of everything that users write: forgiving of case and spaces, and clear when wrong."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import BeforeValidator, PlainSerializer, ValidationInfo
+
+from mrc_stack import _units
+from mrc_stack._errors import InputError, suggest
+
+
+def tidy(value: Any) -> Any:
+    """A name or keyword, whatever its case and the spaces around it."""
+    return "".join(value.split()).casefold() if isinstance(value, str) else value
+
+
+def from_file(info: ValidationInfo) -> bool:
+    return bool(info.context and info.context["from_file"])
+
+
+def _time(value: object, info: ValidationInfo) -> int:
+    return _units.parse_time(value, seconds=not from_file(info))
+
+
+def _whole(value: object) -> object:
+    if isinstance(value, bool):
+        raise InputError(f"{str(value).lower()} is not a number")
+    return value
+
+
+def _listed(value: object) -> object:
+    """A list may also be one text, with commas between its items."""
+    return [item for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+Tidy = BeforeValidator(tidy)
+Name = Annotated[str, Tidy]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Time = Annotated[int, BeforeValidator(_time), PlainSerializer(_units.format_time)]
+Size = Annotated[int, BeforeValidator(_units.parse_size), PlainSerializer(_units.format_size)]
+Rate = Annotated[int, BeforeValidator(_units.parse_rate), PlainSerializer(_units.format_rate)]
+Share = Annotated[float, BeforeValidator(_units.parse_share)]
+
+
+def between(least: str, most: str) -> pydantic.AfterValidator:
+    """Limits for a Time, Size or Rate, in the same words as the value."""
+    parse: Any = _units.parse_size
+    if most.endswith("s"):
+        parse = _units.parse_rate if most.endswith("bps") else _units.parse_time
+    limits = range(parse(least), parse(most) + 1)
+
+    def check(value: int | None) -> int | None:
+        if value is not None and value not in limits:
+            raise InputError(f"must be from {least} to {most}")
+        return value
+
+    return pydantic.AfterValidator(check)
+
+
+def _key(written: object) -> str:
+    return str(written).strip().casefold().replace("-", "_").replace(" ", "_")
+
+
+class Model(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, written: Any) -> Any:
+        if not isinstance(written, Mapping):
+            return written
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        table = {}
+        for key, value in written.items():
+            if _key(key) not in known:
+                raise InputError(f"unknown key {key!r}; {suggest(_key(key), known)}")
+            if _key(key) in table:
+                raise InputError(f"the key {_key(key)!r} is given twice")
+            table[_key(key)] = value
+        return table
+
+    @classmethod
+    def read(cls, written: Mapping[str, Any], *, from_file: bool = False) -> Self:
+        """Validates what a user wrote. The first fault becomes one InputError."""
+        try:
+            return cls.model_validate(written, context={"from_file": from_file})
+        except pydantic.ValidationError as error:
+            raise InputError(_explain(error.errors()[0])) from None
+
+    def written(self) -> dict[str, Any]:
+        """What was given, in a form that `read` takes."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A validated copy. Keys may be dotted, as in `cc.target_qdelay`."""
+        return self.read(_merge(self.written(), changes))
+
+
+def _merge(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    for written, value in changes.items():
+        key, _, rest = str(written).partition(".")
+        key, inner = _key(key), {rest: value} if rest else value
+        if isinstance(inner, Mapping):
+            before = table.get(key)
+            inner = _merge(before if isinstance(before, dict) else {}, inner)
+        table[key] = inner
+    return table
+
+
+def _explain(error: Any) -> str:
+    where = "".join(
+        f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"]
+    ).lstrip(".")
+    if error["type"] == "missing":
+        return f"{where} is missing"
+    if error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+    elif error["type"] == "tuple_type":
+        cause = f"should be a list; in a file, a list of tables is headed [[{where}]]"
+    elif error["type"] in {"model_type", "dict_type"}:
+        cause = f"should be a table of keys, not {error['input']!r:.60}"
+    else:
+        cause = f"{error['msg'].removeprefix('Input ')}; it is {error['input']!r:.60}"
+    return f"{where}: {cause}" if where else cause

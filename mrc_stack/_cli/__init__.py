@@ -1,10 +1,11 @@
 """The `mrc` command. Each module here holds a command or two, and imports what it needs late."""
 
+import os
 import sys
 
 import typer
 
-from mrc_stack._cli import wireshark
+from mrc_stack._cli import demo, paths, run, settings, wireshark
 from mrc_stack._cli.doctor import doctor
 from mrc_stack._cli.explain import explain
 from mrc_stack._cli.output import errors
@@ -19,21 +20,27 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command()(demo.demo)
+app.command()(run.run)
+app.command()(paths.paths)
+app.command("map")(paths.map_command)
+app.command()(settings.settings)
 app.command()(plan)
 app.command()(doctor)
 app.command()(explain)
 app.add_typer(wireshark.app, name="wireshark")
 
 
-@app.callback()
-def _root() -> None:
-    """Keeps `mrc` a group of commands."""
-
-
 def main() -> None:
     """Runs the command line, and turns each of our errors into one message and an exit status."""
     try:
-        app(prog_name="mrc")
+        try:
+            app(prog_name="mrc")
+        finally:
+            sys.stdout.flush()
     except MrcError as error:
         errors.print(f"mrc: {error}", soft_wrap=True)
         sys.exit(error.exit_status)
+    except OSError as error:  # a full disk, most likely
+        errors.print(f"mrc: {error.filename or 'output'}: {error.strerror}", soft_wrap=True)
+        os._exit(1)  # a normal exit would try the flush again

@@ -1,0 +1,73 @@
+"""`mrc paths` and `mrc map`"""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from mrc_stack._cli.options import Overrides, with_fabric_options
+from mrc_stack._cli.output import JsonOption, console, print_json, table
+from mrc_stack._cli.place import FaultOption, run_job
+
+
+def _microseconds(value: float | None) -> str:
+    return "no reply" if value is None else f"{value:.2f}"
+
+
+@with_fabric_options
+def paths(
+    src: str,
+    dst: str,
+    *,
+    as_json: JsonOption = False,
+    fault: FaultOption = None,
+    overrides: Overrides,
+) -> None:
+    """List the paths from one host to another, and probe each."""
+    from mrc_stack import _jobs
+
+    found = run_job(_jobs.paths, overrides, fault, src=src, dst=dst)
+    if as_json:
+        print_json(found)
+        return
+    rows = table("plane", "switches", "uSIDs", "EV", "state", "probe us", text=5)
+    for path in found:
+        backup = path["state"] == "GOOD" and not path["active"]
+        rows.add_row(
+            str(path["plane"]),
+            " ".join(switch.partition("-")[2] for switch in path["switches"]),
+            (path["usids"] or "").removeprefix("fcbb:bb00:").removesuffix("::"),
+            f"{path['ev']:#x}",
+            "backup" if backup else path["state"],
+            _microseconds(path["probe_rtt_us"]),
+        )
+    console.print(rows)
+
+
+@with_fabric_options
+def map_command(
+    *,
+    deny: Annotated[bool, typer.Option("--deny", help="Also deny the paths through them.")] = False,
+    rounds: Annotated[int, typer.Option(help="Probes over each link.")] = 32,
+    as_json: JsonOption = False,
+    fault: FaultOption = None,
+    overrides: Overrides,
+) -> None:
+    """Probe the fabric, and name its broken links and switches."""
+    from mrc_stack import _jobs
+
+    survey = run_job(_jobs.survey, overrides, fault, rounds=rounds, deny=deny)
+    if as_json:
+        print_json(survey)
+        return
+    if not survey["findings"]:
+        console.print(f"Nothing is broken: every link answered {rounds} probes.")
+        return
+    rows = table("target", "kind", "symptom", "probes", "lost", "best round trip us", text=3)
+    for finding in survey["findings"]:
+        counts = (str(finding[key]) for key in ("target", "kind", "symptom", "probes", "lost"))
+        rows.add_row(*counts, _microseconds(finding["rtt_us"]))
+    console.print(rows)
+    option = f"--deny {shlex.quote(','.join(survey['deny']))}"
+    done = "Their paths are now denied. " if deny else ""
+    console.print(f"\n{done}To start a job without them: {option}", soft_wrap=True)

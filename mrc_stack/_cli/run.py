@@ -1,0 +1,63 @@
+"""`mrc run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mrc_stack._cli import summary
+from mrc_stack._cli.options import Overrides, with_fabric_options
+from mrc_stack._cli.output import JsonOption, console, print_json, table
+from mrc_stack._cli.progress import progress_bar
+from mrc_stack._errors import InputError
+from mrc_stack._outputs import check_outputs
+
+
+def _list_scenarios(as_json: bool) -> None:
+    from mrc_stack._scenario.load import built_in, load
+
+    descriptions = {name: load(path).description for name, path in built_in().items()}
+    if as_json:
+        print_json([{"name": name, "description": text} for name, text in descriptions.items()])
+        return
+    rows = table("scenario", "what it does", text=2)
+    for name, description in descriptions.items():
+        rows.add_row(name, description)
+    console.print(rows)
+
+
+@with_fabric_options
+def run(
+    scenario: Annotated[
+        str | None, typer.Argument(metavar="NAME-or-FILE", help="A built-in name or a TOML file.")
+    ] = None,
+    *,
+    list_them: Annotated[bool, typer.Option("--list", help="List the built-in ones.")] = False,
+    as_json: JsonOption = False,
+    pcap: Annotated[Path | None, typer.Option(help="Capture every link to this file.")] = None,
+    snaplen: Annotated[int | None, typer.Option(help="Keep this much of each frame.")] = None,
+    overrides: Overrides,
+) -> None:
+    """Run a scenario. Fabric options override its file."""
+    if list_them:
+        _list_scenarios(as_json)
+        return
+    if scenario is None:
+        raise InputError(
+            "name a scenario or a file to run; `mrc run --list` shows the built-in ones"
+        )
+    import trio
+
+    from mrc_stack._scenario.load import load, locate
+    from mrc_stack._scenario.run import RunOptions, run_alone
+
+    loaded = load(scenario)
+    check_outputs([pcap], inputs=[locate(scenario), overrides.get("path_policy")])
+    with progress_bar(summary.printable(loaded.name)) as on_progress:
+        result = trio.run(run_alone, loaded, overrides, RunOptions(pcap, snaplen, on_progress))
+    if as_json:
+        print(result.to_json())
+    else:
+        summary.print_result(result)
+    summary.print_failures(result)
+    raise typer.Exit(0 if result.ok else 1)

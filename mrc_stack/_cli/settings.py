@@ -1,0 +1,50 @@
+"""`mrc settings`"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from mrc_stack._cli.options import Overrides, with_fabric_options
+from mrc_stack._cli.output import JsonOption, console, print_json, table
+
+if TYPE_CHECKING:
+    from mrc_stack._model import Model
+
+
+def _rows(model: "Model", prefix: str = "") -> Iterator[dict[str, Any]]:
+    from mrc_stack._model import Model
+
+    written = model.model_dump(mode="json")
+    for key, field in type(model).model_fields.items():
+        value = getattr(model, key)
+        if isinstance(value, Model):
+            yield from _rows(value, f"{prefix}{key}.")
+        elif isinstance(value, dict) and value:
+            for name, inner in value.items():
+                yield from _rows(inner, f"{prefix}{key}.{name}.")
+        else:
+            yield {"key": prefix + key, "value": written[key], "meaning": field.description}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | dict):
+        return ",".join(value) or "none"
+    return "none" if value is None else str(value)
+
+
+@with_fabric_options
+def settings(*, as_json: JsonOption = False, overrides: Overrides) -> None:
+    """List every setting, with its value and meaning. Options show what follows from them."""
+    from mrc_stack._defaults import complete
+    from mrc_stack._settings import Settings
+
+    rows = list(_rows(complete(Settings().changed(overrides))))
+    if as_json:
+        print_json(rows)
+        return
+    listing = table("key", "value", "meaning (and default, where it is derived)", text=3)
+    for row in rows:
+        listing.add_row(row["key"], _shown(row["value"]), row["meaning"])
+    console.print(listing)
+    console.print("\nR is base_rtt, and Plane_BDP what one port sends in R. Change any with --set.")

@@ -1,0 +1,94 @@
+"""A scenario's result, for a person to read."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mrc_stack._cli.output import console, errors, table
+from mrc_stack._units import format_size
+
+if TYPE_CHECKING:
+    from mrc_stack._events import Event
+    from mrc_stack._scenario.result import FlowResult, Result
+
+SHOWN_FLOWS, SHOWN_EVENTS, SHOWN_FAILURES = 32, 12, 10
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def describe_fabric(result: "Result") -> str:
+    fabric = result.fabric
+    return (
+        f"{fabric['hosts']} hosts; {fabric['planes']} × {fabric['link_rate']} planes, each of "
+        f"{fabric['leaves']} leaves and {fabric['spines']} spines; {fabric['transport']}, "
+        f"{fabric['routing']}, {fabric['wire']} wire"
+    )
+
+
+def print_flows(flows: Sequence["FlowResult"]) -> None:
+    shown = flows
+    if len(flows) > SHOWN_FLOWS:
+        shown = sorted(flows, key=lambda flow: (flow.verified, flow.goodput_gbps))[:SHOWN_FLOWS]
+    rows = table("flow", "hosts", "size", "time us", "Gb/s", "resent", "timeouts", "result", text=2)
+    for flow in shown:
+        outcome = "verified" if flow.verified else "WRONG" if flow.status == "ok" else flow.status
+        rows.add_row(
+            *(printable(flow.name), f"{flow.src}>{flow.dst}", format_size(flow.bytes)),
+            *(f"{flow.completion_us:.1f}", f"{flow.goodput_gbps:.1f}"),
+            *(str(flow.retransmits), str(flow.timeouts), outcome),
+        )
+    console.print(rows)
+    if shown is not flows:
+        console.print(f"These are the slowest of {len(flows)} flows; --json has them all.")
+
+
+def print_events(events: Sequence["Event"]) -> None:
+    for event in events[:SHOWN_EVENTS]:
+        console.print(printable(str(event)), soft_wrap=True)
+    if len(events) > SHOWN_EVENTS:
+        console.print(f"and {len(events) - SHOWN_EVENTS} more events; --json has them all.")
+
+
+def print_times(result: "Result") -> None:
+    wall = result.wall
+    console.print(
+        f"Gb/s and us are fabric time: {result.fabric_time_us:,.1f} us of it took "
+        f"{wall.run_s:.2f} s of wall time, after {wall.setup_s:.2f} s to build the fabric."
+    )
+
+
+def print_failures(result: "Result") -> None:
+    for failure in result.failures[:SHOWN_FAILURES]:
+        errors.print(f"FAILED {printable(failure)}", soft_wrap=True)
+    if len(result.failures) > SHOWN_FAILURES:
+        errors.print(f"and {len(result.failures) - SHOWN_FAILURES} more failures")
+
+
+def print_result(result: "Result") -> None:
+    console.print(printable(result.scenario), style="bold")
+    console.print("\n".join(filter(None, [printable(result.description), describe_fabric(result)])))
+    console.print()
+    if result.flows:
+        print_flows(result.flows)
+        console.print()
+    if result.events:
+        print_events(result.events)
+        console.print()
+    totals = result.totals
+    counts = {
+        "trimmed": totals.trimmed,
+        "ECN-marked": totals.ecn_marked,
+        "dropped by queues": totals.dropped,
+        "lost to faults": totals.fault_dropped,
+        "with a bad iCRC": totals.bad_icrc,
+        "pause frames": totals.pause_frames,
+        "removed by the kernel": totals.wire_lost,
+    }
+    troubles = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    console.print(f"{totals.frames:,} frames over all hops: {troubles or 'none trimmed or lost'}.")
+    print_times(result)
+    console.print(f"Digest {result.digest}")
+    if result.look_for:
+        console.print(f"\nLook for: {printable(result.look_for)}")

@@ -1,0 +1,1 @@
+"""Scenarios: the file, running one, and its result."""

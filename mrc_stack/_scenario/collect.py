@@ -1,0 +1,185 @@
+"""Reads a finished run's counters into a result, and holds its flows against `[expect]`."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from mrc_stack import _telemetry
+from mrc_stack._connection import Connection
+from mrc_stack._events import Event
+from mrc_stack._fabric import Fabric
+from mrc_stack._scenario.model import Expect, Flow, Scenario
+from mrc_stack._scenario.result import (
+    FlowResult,
+    Latency,
+    LinkResult,
+    PlaneResult,
+    QpResult,
+    Result,
+    Wall,
+)
+from mrc_stack._units import PS_PER_US, format_time, gbps
+from mrc_stack._workloads.stream import Stream
+
+Counters = TypeVar("Counters", _telemetry.Totals, _telemetry.LinkStats)
+
+
+class Start:
+    """Where a run began. On a lab, the clock and the counters do not start from zero."""
+
+    def __init__(self, fabric: Fabric, scenario: Scenario) -> None:
+        engine = fabric._engine
+        self.time_ps = engine.now
+        self.events = fabric._log.count
+        self.totals: _telemetry.Totals | None = None
+        self.links: list[_telemetry.LinkStats] = []
+        if engine.now:
+            self.totals = fabric.totals
+            self.links = _telemetry.each_link_stats(engine, 0, len(engine.topology.links))
+            _telemetry.restart_series(engine, scenario.interval or engine.settings.interval)
+
+
+def _since(before: Counters | None, now: Counters) -> Counters:
+    if before is None:
+        return now
+    counts = dataclasses.asdict(now).items()
+    return type(now)(**{name: count - getattr(before, name) for name, count in counts})
+
+
+def _events(fabric: Fabric, start: Start) -> list[Event]:
+    origin_us = start.time_ps / PS_PER_US
+    return [
+        dataclasses.replace(event, time_us=round(event.time_us - origin_us, 6))
+        for event in fabric.events
+        if event.time_us >= origin_us
+    ]
+
+
+def _across(merge: Callable[[Any], Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
+    return [round(merge(column), 3) for column in zip(*rows, strict=True)]
+
+
+def _qp_result(sender: Connection, receiver: Connection) -> QpResult:
+    series = sender.series
+    return QpResult(
+        qpn=sender.qp.qpn,
+        peer_qpn=receiver.qp.qpn,
+        sender=sender.stats,
+        receiver=receiver.stats,
+        series_gbps=receiver.series.received_gbps,
+        series_cwnd_bytes=series.cwnd_bytes,
+        series_rtt_us=series.rtt_us,
+    )
+
+
+def _flow_result(fabric: Fabric, origin_ps: int, flow: Flow, stream: Stream) -> FlowResult:
+    now = fabric._engine.now
+    start = now if stream.start_ps is None else stream.start_ps
+    duration = (now if stream.end_ps is None else stream.end_ps) - start
+    qps = [_qp_result(*ends) for ends in stream.connections]
+    counts = ("packets", "retransmits", "trim_nacks", "timeouts")
+    return FlowResult.model_validate(
+        {name: sum(getattr(qp.sender, name) for qp in qps) for name in counts}
+        | {
+            "name": flow.name,
+            "src": flow.src,
+            "dst": flow.dst,
+            "class": flow.traffic_class,
+            "bytes": flow.size,
+            "status": stream.status,
+            "verified": stream.status == "ok" and stream.payload.has_arrived(),
+            "start_us": (start - origin_ps) / PS_PER_US,
+            "completion_us": duration / PS_PER_US,
+            "goodput_gbps": round(gbps(stream.bytes_placed, duration), 3),
+            "out_of_order": sum(qp.receiver.out_of_order for qp in qps),
+            "plane_bytes": _across(sum, (qp.sender.plane_bytes for qp in qps)),
+            "series_gbps": _across(sum, (qp.series_gbps for qp in qps)),
+            "series_cwnd_bytes": _across(sum, (qp.series_cwnd_bytes for qp in qps)),
+            "series_rtt_us": _across(max, (qp.series_rtt_us for qp in qps)),
+            "latency_us": Latency(
+                p50=stream.latencies.percentile(50) / PS_PER_US,
+                p99=stream.latencies.percentile(99) / PS_PER_US,
+                max=stream.latencies.longest / PS_PER_US,
+            ),
+            "qps": qps,
+        }
+    )
+
+
+def _link_results(fabric: Fabric, start: Start) -> Iterator[LinkResult]:
+    engine, topology = fabric._engine, fabric._topology
+    counters = LinkResult.model_fields.keys() & set(_telemetry.LinkStats.__dataclass_fields__)
+    for link, stats in enumerate(_telemetry.each_link_stats(engine, 0, len(topology.links))):
+        series, (src, dst) = _telemetry.link_series(engine, [link]), topology.ends(link)
+        stats = _since(start.links[link] if start.links else None, stats)
+        yield LinkResult.model_validate(
+            {name: getattr(stats, name) for name in counters}
+            | {"max_queue_bytes": max(series.queue_bytes, default=0)}
+            | {"from": src.name, "to": dst.name}
+            | {"series_gbps": series.gbps, "series_queue_bytes": series.queue_bytes}
+        )
+
+
+def _plane_results(fabric: Fabric, links: Sequence[LinkResult]) -> Iterator[PlaneResult]:
+    topology = fabric._topology
+    for plane in range(topology.planes):
+        own = [link for link in topology.links if topology.cables[link // 2][1].plane == plane]
+        inward = [links[link] for link in own if topology.ends(link)[0].role == "host"]
+        yield PlaneResult(
+            plane=plane,
+            frames=sum(link.frames for link in inward),
+            bytes=sum(link.bytes for link in inward),
+            trimmed=sum(links[link].trimmed for link in own),
+            ecn_marked=sum(links[link].ecn_marked for link in own),
+            dropped=sum(links[link].dropped for link in own),
+            max_queue_bytes=max(links[link].max_queue_bytes for link in own),
+            series_gbps=_across(sum, (link.series_gbps for link in inward)),
+        )
+
+
+def _misses(flow: FlowResult, expect: Expect) -> Iterator[str]:
+    if (least := expect.min_goodput_gbps) is not None and flow.goodput_gbps < least:
+        yield f"goodput was {flow.goodput_gbps:g} Gb/s, expected at least {least:g}"
+    if (limit := expect.max_completion) is not None and flow.completion_us > limit / PS_PER_US:
+        yield f"took {flow.completion_us:g} us, expected at most {limit / PS_PER_US:g} us"
+    for name, most in [("retransmits", expect.max_retransmits), ("timeouts", expect.max_timeouts)]:
+        if most is not None and getattr(flow, name) > most:
+            yield f"{getattr(flow, name)} {name}, expected at most {most}"
+
+
+def _failures(flow: FlowResult, scenario: Scenario) -> Iterable[str]:
+    if flow.status == "TIMEOUT":
+        return [f"not finished after the scenario's timeout of {format_time(scenario.timeout)}"]
+    if flow.status != "ok":
+        return [f"failed with {flow.status}"]
+    if not flow.verified:
+        return ["the receiver's memory is wrong"]
+    return _misses(flow, scenario.expect)
+
+
+def collect(
+    fabric: Fabric, start: Start, scenario: Scenario, streams: Sequence[tuple[Flow, Stream]]
+) -> Result:
+    flows = [_flow_result(fabric, start.time_ps, flow, stream) for flow, stream in streams]
+    links = list(_link_results(fabric, start))
+    events = _events(fabric, start)
+    failures = [f"{flow.name}: {why}" for flow in flows for why in _failures(flow, scenario)]
+    return Result(
+        scenario=scenario.name,
+        description=scenario.description,
+        look_for=scenario.look_for,
+        ok=not failures,
+        failures=failures,
+        fabric=fabric.settings,
+        fabric_time_us=(fabric._engine.now - start.time_ps) / PS_PER_US,
+        interval_us=_telemetry.interval_ps(fabric._engine) / PS_PER_US,
+        wall=Wall(setup_s=0, run_s=0, teardown_s=0),
+        digest=fabric.digest,
+        flows=flows,
+        collectives=[],
+        planes=list(_plane_results(fabric, links)),
+        links=links,
+        totals=_since(start.totals, fabric.totals),
+        events=events,
+        events_dropped=max(fabric._log.count - start.events - len(events), 0),
+    )

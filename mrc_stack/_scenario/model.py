@@ -1,0 +1,70 @@
+"""What a scenario file may say."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from mrc_stack._errors import InputError
+from mrc_stack._fault_plan import FaultPlan
+from mrc_stack._model import Model, Name, Names, Size, Tidy, Time, Whole, between
+from mrc_stack._settings import Interval, Settings, about
+
+MAX_CONNECTIONS = 65_536
+MAX_FAULTS = 10_000
+
+Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]
+Prose = Annotated[str, StringConstraints(strip_whitespace=True, max_length=5000)]
+
+
+class Traffic(Model):
+    """What a flow and a pattern of flows have in common."""
+
+    name: Label | None = None
+    size: Annotated[Size, between("0B", "1TiB")]
+    message: Annotated[Size, between("1B", "2GiB")] | None = None
+    start: Time = 0
+    qps: Whole = about(1, "", 1, 256)
+    depth: Whole | None = about(None, "writes outstanding on each QP", 1, 4096)
+    traffic_class: Name = Field("default", alias="class")
+
+
+class Flow(Traffic):
+    src: Name
+    dst: Name
+
+
+class Pattern(Traffic):
+    kind: Annotated[Literal["permutation", "incast"], Tidy]
+    src: Names | None = None
+    dst: Name | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind == "incast" and not self.dst:
+            raise InputError("an incast needs dst, the host that all the others write to")
+        if self.kind == "permutation" and (self.src or self.dst):
+            raise InputError("a permutation is of all hosts, and takes no src or dst")
+        return self
+
+
+class Expect(Model):
+    """Of every flow."""
+
+    min_goodput_gbps: float | None = about(None, "", 0)
+    max_completion: Time | None = None
+    max_retransmits: Whole | None = about(None, "", 0)
+    max_timeouts: Whole | None = about(None, "", 0)
+
+
+class Scenario(Model):
+    format: Literal[1] = 1
+    name: Label = "scenario"
+    description: Prose = ""
+    look_for: Prose = ""
+    interval: Interval | None = None
+    timeout: Annotated[Time, between("1ns", "3600s")] = 10 * 10**12
+    fabric: Settings = Settings.model_construct()
+    flow: tuple[Flow, ...] = Field((), max_length=MAX_CONNECTIONS)
+    pattern: tuple[Pattern, ...] = Field((), max_length=MAX_CONNECTIONS)
+    fault: tuple[FaultPlan, ...] = Field((), max_length=MAX_FAULTS)
+    expect: Expect = Expect.model_construct()

@@ -1,0 +1,100 @@
+"""Checks a scenario against its fabric, and expands its patterns, before anything is built."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mrc_stack._defaults import complete
+from mrc_stack._errors import InputError, suggest
+from mrc_stack._scenario.model import MAX_CONNECTIONS, Flow, Pattern, Scenario, Traffic
+from mrc_stack._settings import Settings
+from mrc_stack._topology import Node, Topology
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def settings_for(scenario: Scenario, overrides: Mapping[str, Any]) -> Settings:
+    settings = scenario.fabric
+    if scenario.interval:
+        settings = settings.changed({"interval": scenario.written()["interval"]})
+    settings = settings.changed(overrides)
+    if not settings.classes:  # then a class needs no declaring, and all weigh the same
+        used = [traffic.traffic_class for traffic in (*scenario.flow, *scenario.pattern)]
+        settings = settings.changed({"classes": {name: {} for name in used if name != "default"}})
+    return complete(settings)
+
+
+def _permutation(topology: Topology, seed: str) -> list[tuple[Node, Node]]:
+    """Every host writes to one on another leaf; where there is one leaf, to any other."""
+    hosts = topology.hosts
+    group = topology.host_leaf if topology.leaves > 1 else range(len(hosts))
+    largest = max(Counter(group).values())
+    if 2 * largest > len(hosts):
+        raise InputError("a permutation needs two hosts or more, and at most half on one leaf")
+    targets = [(index + largest) % len(hosts) for index in range(len(hosts))]
+    draws = random.Random(seed)
+    for _ in range(8 * len(hosts)):
+        a, b = (int(draws.random() * len(hosts)) for _ in range(2))
+        if group[targets[b]] != group[a] and group[targets[a]] != group[b]:
+            targets[a], targets[b] = targets[b], targets[a]
+    return [(host, hosts[target]) for host, target in zip(hosts, targets, strict=True)]
+
+
+def _expand(pattern: Pattern, topology: Topology, seed: str) -> Iterator[Flow]:
+    if pattern.dst:
+        target = topology.host(pattern.dst)
+        sources = topology.match_hosts(pattern.src or ["all"])
+        pairs = [(source, target) for source in sources if source != target]
+        if not pairs:
+            raise InputError("an incast needs a src other than its dst")
+    else:
+        pairs = _permutation(topology, seed)
+    shared = {key: getattr(pattern, key) for key in Traffic.model_fields}
+    for source, target in pairs:
+        name = f"{pattern.name or pattern.kind}-{source.name}"
+        own: dict[str, Any] = {"name": name, "src": source.name, "dst": target.name}
+        yield Flow.model_construct(**shared | own)
+
+
+def _checked(flow: Flow, settings: Settings, topology: Topology) -> Flow:
+    ends = [topology.host(flow.src), topology.host(flow.dst)]
+    if ends[0] == ends[1]:
+        raise InputError(f"src and dst are both {flow.src}")
+    if outside := set(ends).intersection(topology.match_hosts(settings.external)):
+        raise InputError(f"{outside.pop().name} is external, so it has no NIC of ours")
+    if flow.traffic_class not in settings.class_names:
+        hint = suggest(flow.traffic_class, settings.class_names)
+        raise InputError(f"unknown class {flow.traffic_class!r}; {hint}")
+    return flow if flow.name else flow.model_copy(update={"name": f"{flow.src}>{flow.dst}"})
+
+
+def flows_of(scenario: Scenario, settings: Settings, topology: Topology) -> list[Flow]:
+    """Every flow, named; and an error now for whatever would fail later."""
+    flows: list[Flow] = []
+    connections = 0
+    tables: dict[str, Sequence[Flow | Pattern]] = {
+        "flow": scenario.flow,
+        "pattern": scenario.pattern,
+    }
+    for key, entries in tables.items():
+        for number, entry in enumerate(entries, start=1):
+            with located(f"{key}[{number}]"):
+                seed = f"{settings.seed}/{number}"
+                for flow in [entry] if isinstance(entry, Flow) else _expand(entry, topology, seed):
+                    flows.append(_checked(flow, settings, topology))
+                    if (connections := connections + flow.qps) > MAX_CONNECTIONS:
+                        raise InputError(f"a scenario has at most {MAX_CONNECTIONS} connections")
+    for number, fault in enumerate(scenario.fault, start=1):
+        with located(f"fault[{number}]"):
+            topology.match_links(fault.target, fault.toward)
+    if not flows:
+        raise InputError("the scenario has nothing to send; add a [[flow]] or a [[pattern]]")
+    return flows

@@ -1,0 +1,115 @@
+"""The result of a scenario, which is also the JSON that `mrc run --json` prints.
+
+Times are fabric microseconds unless named `wall`. Keys may be added, but never changed or removed.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mrc_stack._events import Event
+from mrc_stack._telemetry import QpStats, Totals
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(populate_by_name=True, defer_build=True)
+
+
+class Wall(Record):
+    setup_s: float
+    run_s: float
+    teardown_s: float
+
+
+class Latency(Record):
+    p50: float
+    p99: float
+    max: float
+
+
+class QpResult(Record):
+    qpn: int
+    peer_qpn: int
+    sender: QpStats
+    receiver: QpStats
+    series_gbps: list[float]
+    series_cwnd_bytes: list[int]
+    series_rtt_us: list[float]
+
+
+class FlowResult(Record):
+    name: str
+    src: str
+    dst: str
+    traffic_class: str = Field(alias="class")
+    bytes: int
+    status: str
+    verified: bool
+    start_us: float
+    completion_us: float
+    goodput_gbps: float
+    packets: int
+    retransmits: int
+    trim_nacks: int
+    timeouts: int
+    out_of_order: int
+    plane_bytes: list[int]
+    series_gbps: list[float]
+    series_cwnd_bytes: list[int]
+    series_rtt_us: list[float]
+    latency_us: Latency
+    qps: list[QpResult]
+
+
+class LinkResult(Record):
+    src: str = Field(alias="from")
+    dst: str = Field(alias="to")
+    frames: int
+    bytes: int
+    trimmed: int
+    ecn_marked: int
+    dropped: int
+    fault_dropped: int
+    pause_frames: int
+    max_queue_bytes: int
+    series_gbps: list[float]
+    series_queue_bytes: list[int]
+
+
+class PlaneResult(Record):
+    """What the hosts sent into a plane, and what its queues did."""
+
+    plane: int
+    frames: int
+    bytes: int
+    trimmed: int
+    ecn_marked: int
+    dropped: int
+    max_queue_bytes: int
+    series_gbps: list[float]
+
+
+class Result(Record):
+    """`ok` is false if `failures` lists any flow that did not finish, verify or meet `[expect]`."""
+
+    format: Literal[1] = 1
+    scenario: str
+    description: str
+    look_for: str
+    ok: bool
+    failures: list[str]
+    fabric: dict[str, Any]
+    fabric_time_us: float
+    interval_us: float
+    wall: Wall
+    digest: str
+    flows: list[FlowResult]
+    collectives: list[Any]
+    planes: list[PlaneResult]
+    links: list[LinkResult]
+    totals: Totals
+    events: list[Event]
+    events_dropped: int
+
+    def to_json(self) -> str:
+        return self.model_dump_json(by_alias=True, exclude_none=True)

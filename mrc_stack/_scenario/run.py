@@ -1,0 +1,141 @@
+"""Runs a scenario."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import trio
+
+from mrc_stack._capacity import check_memory
+from mrc_stack._capture import check_snaplen
+from mrc_stack._fabric import Fabric, open_with, topology_of
+from mrc_stack._outputs import check_outputs
+from mrc_stack._scenario.collect import Start, collect
+from mrc_stack._scenario.load import load, locate
+from mrc_stack._scenario.model import Flow, Scenario
+from mrc_stack._scenario.prepare import flows_of, settings_for
+from mrc_stack._scenario.result import Result
+from mrc_stack._workloads.stream import Payload, Stream
+
+PROGRESS_EVERY_S = 0.1
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    pcap: str | os.PathLike[str] | None = None
+    snaplen: int | None = None
+    on_progress: Callable[[int, int], None] | None = None  # bytes placed, and in all
+    payload: type[Payload] = Payload
+
+
+def _progress_hook(
+    streams: Sequence[Stream], tell: Callable[[int, int], None]
+) -> Callable[[], None]:
+    total, due = sum(stream.size for stream in streams), 0.0
+
+    def hook() -> None:
+        nonlocal due
+        if (began := time.monotonic()) >= due:
+            tell(sum(stream.bytes_placed for stream in streams), total)
+            # With many flows the sum itself takes time, which must stay a small part of the run.
+            due = began + max(PROGRESS_EVERY_S, 50 * (time.monotonic() - began))
+
+    return hook
+
+
+async def _open_stream(fabric: Fabric, flow: Flow, number: int, options: RunOptions) -> Stream:
+    connections = [
+        await fabric.connect(flow.src, flow.dst, traffic_class=flow.traffic_class)
+        for _ in range(flow.qps)
+    ]
+    seed = (fabric._engine.settings.seed << 20 | number) % 2**64
+    payload = options.payload(fabric[flow.src], fabric[flow.dst], flow.size, seed)
+    return Stream(fabric, connections, payload, flow.message, flow.depth)
+
+
+async def _until_all_end(fabric: Fabric, streams: Sequence[tuple[Flow, Stream]]) -> None:
+    clock, running = fabric._clock, len(streams)
+    waiters: list[trio.lowlevel.Task] = []
+
+    def on_end() -> None:
+        nonlocal running
+        if not (running := running - 1):
+            clock.wake(waiters)
+
+    alarms = [
+        clock.call_at(clock.engine.now + flow.start, partial(stream.start, on_end))
+        for flow, stream in streams
+    ]
+    try:
+        if running:
+            await clock.park(waiters, "the flows")
+    finally:
+        for alarm in alarms:
+            clock.cancel(alarm)
+
+
+async def run_on(
+    fabric: Fabric, scenario: Scenario, flows: Sequence[Flow], options: RunOptions
+) -> Result:
+    """Runs it from now, on a fabric that is already open, and leaves nothing of its own there."""
+    began = time.monotonic()
+    with ExitStack() as stack:
+        if options.pcap is not None:
+            stack.enter_context(fabric.capture(options.pcap, snaplen=options.snaplen))
+        streams = []
+        for number, flow in enumerate(flows):
+            streams.append((flow, stream := await _open_stream(fabric, flow, number, options)))
+            stack.callback(stream.close)
+        start = Start(fabric, scenario)
+        for fault in scenario.fault:
+            stack.enter_context(fabric._faults.add(fault, origin=start.time_ps))
+        if options.on_progress:
+            hook = _progress_hook([stream for _, stream in streams], options.on_progress)
+            fabric._clock.after_run.append(hook)
+            stack.callback(fabric._clock.after_run.remove, hook)
+        ready = time.monotonic()
+        with fabric._clock.move_on_after(scenario.timeout):
+            await _until_all_end(fabric, streams)
+        ran = time.monotonic()
+        result = collect(fabric, start, scenario, streams)
+    result.wall.setup_s, result.wall.run_s = ready - began, ran - ready
+    result.wall.teardown_s = time.monotonic() - ran
+    return result
+
+
+async def run_alone(
+    scenario: Scenario, overrides: Mapping[str, Any], options: RunOptions
+) -> Result:
+    """Runs it on a fabric of its own."""
+    began = time.monotonic()
+    settings = settings_for(scenario, overrides)
+    check_snaplen(options.snaplen)
+    check_memory(settings)
+    flows = flows_of(scenario, settings, topology_of(settings))
+    check_memory(settings, sum(flow.qps for flow in flows), len({flow.src for flow in flows}))
+    async with open_with(settings) as fabric:
+        opened = time.monotonic()
+        result = await run_on(fabric, scenario, flows, options)
+        ended = time.monotonic()
+    result.wall.setup_s += opened - began
+    result.wall.teardown_s += time.monotonic() - ended
+    return result
+
+
+async def run_scenario(
+    path: str | os.PathLike[str],
+    *,
+    pcap: str | os.PathLike[str] | None = None,
+    snaplen: int | None = None,
+    **overrides: Any,
+) -> Result:
+    """Runs a scenario file, or a built-in one by name. `overrides` are fabric settings.
+
+    A flow that fails raises nothing; check `result.ok` and `result.failures`.
+    """
+    check_outputs([pcap], inputs=[locate(path), overrides.get("path_policy")])
+    return await run_alone(load(path), overrides, RunOptions(pcap, snaplen))

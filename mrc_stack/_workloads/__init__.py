@@ -1,0 +1,1 @@
+"""Traffic to run on a fabric."""

@@ -61,6 +61,34 @@ class FlowResult(Record):
     qps: list[QpResult]
 
 
+class CollectiveResult(Record):
+    """`time_us` and `p99_us` are of one iteration's communication, and `step_us` adds `compute_us`.
+
+    `times_us` and `starts_us` list the iterations that finished. Bandwidths are in GB/s.
+    """
+
+    name: str
+    op: str
+    hosts: list[str]
+    traffic_class: str = Field("default", alias="class")
+    bytes: int
+    status: str
+    time_us: float
+    p99_us: float
+    times_us: list[float]
+    starts_us: list[float] = []
+    compute_us: float = 0
+    step_us: float = 0
+    p99_step_us: float = 0
+    algbw_gbytes: float
+    busbw_gbytes: float
+    wrong: int
+    gpu_idle_percent: float
+    retransmits: int = 0
+    timeouts: int = 0
+    series_gbps: list[float] = Field([], description="what a rank receives, on average")
+
+
 class LinkResult(Record):
     src: str = Field(alias="from")
     dst: str = Field(alias="to")
@@ -90,7 +118,7 @@ class PlaneResult(Record):
 
 
 class Result(Record):
-    """`ok` is false if `failures` lists any flow that did not finish, verify or meet `[expect]`."""
+    """`ok` is false if `failures` lists anything that did not finish, verify or meet `[expect]`."""
 
     format: Literal[1] = 1
     scenario: str
@@ -104,7 +132,7 @@ class Result(Record):
     wall: Wall
     digest: str
     flows: list[FlowResult]
-    collectives: list[Any]
+    collectives: list[CollectiveResult]
     planes: list[PlaneResult]
     links: list[LinkResult]
     totals: Totals

@@ -7,7 +7,7 @@ import typer
 
 from mrc_stack._cli.options import Overrides, with_fabric_options
 from mrc_stack._cli.output import JsonOption, console, print_json, table
-from mrc_stack._cli.place import FaultOption, run_job
+from mrc_stack._cli.place import FaultOption, NameOption, run_job
 
 
 def _microseconds(value: float | None) -> str:
@@ -21,12 +21,13 @@ def paths(
     *,
     as_json: JsonOption = False,
     fault: FaultOption = None,
+    name: NameOption = None,
     overrides: Overrides,
 ) -> None:
     """List the paths from one host to another, and probe each."""
     from mrc_stack import _jobs
 
-    found = run_job(_jobs.paths, overrides, fault, src=src, dst=dst)
+    found = run_job(_jobs.paths, overrides, fault, lab_name=name, src=src, dst=dst)
     if as_json:
         print_json(found)
         return
@@ -51,12 +52,13 @@ def map_command(
     rounds: Annotated[int, typer.Option(help="Probes over each link.")] = 32,
     as_json: JsonOption = False,
     fault: FaultOption = None,
+    name: NameOption = None,
     overrides: Overrides,
 ) -> None:
     """Probe the fabric, and name its broken links and switches."""
     from mrc_stack import _jobs
 
-    survey = run_job(_jobs.survey, overrides, fault, rounds=rounds, deny=deny)
+    survey = run_job(_jobs.survey, overrides, fault, lab_name=name, rounds=rounds, deny=deny)
     if as_json:
         print_json(survey)
         return

@@ -25,6 +25,7 @@ from mrc_stack._profiles import CcProfile, EvField, EvProfile
 from mrc_stack._qp import QueuePair
 from mrc_stack._scenario.result import Result
 from mrc_stack._scenario.run import run_scenario
+from mrc_stack._serve import connect_external
 from mrc_stack._telemetry import LinkSeries, LinkStats, QpSeries, QpStats, Totals
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "StalledError",
     "Totals",
     "UsageError",
+    "connect_external",
     "map_fabric",
     "open_fabric",
     "run_scenario",

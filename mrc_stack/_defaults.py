@@ -12,6 +12,8 @@ from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_time
 CLASSES = 4
 ETHERNET_OVERHEAD = 24
 EXTERNAL_SLOWDOWN = 10_000.0
+# In wall seconds: an external endpoint is a process, and a busy machine may hold it up this long.
+EXTERNAL_TIMEOUT_S, EXTERNAL_REORDER_S = 2.0, 0.25
 TIMEOUT_UNIT_PS = 1_024_000
 
 # Bytes before the BTH on the longest path.
@@ -113,12 +115,15 @@ def complete(settings: Settings) -> Settings:
     # The time to drain a full data queue, which is a base round trip unless either has been set.
     drain = known(queue.data) * 8 * PS_PER_S // settings.link_rate
     nic_bdp = rtt * settings.link_rate * settings.planes / (8 * PS_PER_S)
+    wall_s = PS_PER_S / settings.slowdown if settings.external and settings.slowdown else 0
+    timeout = max(2 * (rtt + 3 * drain), EXTERNAL_TIMEOUT_S * wall_s)
+    reorder_window = max(rtt, drain) + known(cc.target_qdelay)
     qp = _fill(
         settings.qp,
         # One hole must not stall the QP while it is found and filled.
         mpr=min(32, max(8, math.ceil(4 * cc.max_wnd * nic_bdp / settings.mtu / 128))),
-        timeout=min(24, max(0, math.ceil(math.log2(2 * (rtt + 3 * drain) / TIMEOUT_UNIT_PS)))),
-        reorder_window=max(rtt, drain) + known(cc.target_qdelay),
+        timeout=min(24, max(0, math.ceil(math.log2(timeout / TIMEOUT_UNIT_PS)))),
+        reorder_window=max(reorder_window, int(EXTERNAL_REORDER_S * wall_s)),
         sack_threshold=4 * max(settings.mtu, 1024) - 1,
     )
     ev = _fill(settings.ev, active=max(2, 128 // settings.planes))

@@ -26,6 +26,7 @@ _MEANING = {
     "REM_ACCESS_ERR": "the responder refused the key or the range, or the region is not writable",
     "REM_OP_ERR": "the responder had no receive posted, or its QP has failed",
     "RETRY_EXC_ERR": "a packet used up its retries, so no path to the peer seems to work",
+    "RNR_RETRY_EXC_ERR": "the responder had no receive posted, and rnr_retry was used up",
 }
 
 

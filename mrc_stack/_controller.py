@@ -94,6 +94,7 @@ class Controller:
 
         `settings` are those of the `ev` table.
         """
+        self._engine.settings.require_mrc("EV profiles")
         if evs is not None and fields is not None:
             raise InputError("give a profile either evs or fields, not both")
         chosen = evs if fields is None else generate_evs(fields)
@@ -102,6 +103,7 @@ class Controller:
 
     def create_cc_profile(self, **parameters: Any) -> CcProfile:
         """`parameters` are those of the `cc` table."""
+        self._engine.settings.require_mrc("congestion-control profiles")
         if parameters.get("algorithm", "") is None:
             parameters["algorithm"] = "none"
         settings = self._engine.settings.cc.changed(parameters)
@@ -128,6 +130,7 @@ class Controller:
         timeout: str | float | None = None,  # noqa: ASYNC109 (it is in fabric time)
     ) -> list[ProbeResult]:
         """Sends a batch of EV probes at once. Results are in the same order."""
+        self._engine.settings.require_mrc("probes")
         batch = [(probe, self._probe_for_engine(probe)) for probe in probes]
         rtt = known(self._engine.settings.base_rtt)
         wait_ps = PROBE_TIMEOUT_RTTS * rtt if timeout is None else parse_time(timeout)
@@ -187,6 +190,7 @@ class Controller:
         return port - 1
 
     def _set_port(self, port: int, *, enabled: bool) -> None:
+        self._engine.settings.require_mrc("way to move a QP off a port")
         plane = self._plane_of(port)
         lib.mrc_host_enable_port(self._clock.command(), self._host._node.number, plane, enabled)
         state = "enabled" if enabled else "disabled"

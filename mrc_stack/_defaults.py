@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from mrc_stack._errors import InputError
 from mrc_stack._model import Model
-from mrc_stack._settings import Settings
-from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_time
+from mrc_stack._settings import MRC_ROUTING, DcqcnSettings, RoceSettings, Settings
+from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_size, format_time
 
 CLASSES = 4
 ETHERNET_OVERHEAD = 24
@@ -15,6 +15,10 @@ EXTERNAL_SLOWDOWN = 10_000.0
 # In wall seconds: an external endpoint is a process, and a busy machine may hold it up this long.
 EXTERNAL_TIMEOUT_S, EXTERNAL_REORDER_S = 2.0, 0.25
 TIMEOUT_UNIT_PS = 1_024_000
+RC_TIMEOUT_UNIT_PS = 4_096_000
+RC_USUAL_TIMEOUT = 14  # 67 ms
+RC_RETRIES = 7
+ROCE_DSCPS = {"no_trim": 26, "control": 48}
 
 # Bytes before the BTH on the longest path.
 ENVELOPE = {"usid+srh": 126, "usid": 102, "srh": 174, "ecmp": 62, "structured-ev": 62}
@@ -89,8 +93,77 @@ def _check_dscps(settings: Settings) -> None:
                 raise InputError(f"dscp.{name}: {dscp} is also dscp.{other}")
 
 
+def _as_baseline(settings: Settings) -> Settings:
+    """What a baseline implies."""
+    for key, implied in MRC_ROUTING.items():
+        if key in settings.model_fields_set and (given := getattr(settings, key)) != implied:
+            raise InputError(
+                f"{key}: {str(given).lower()} needs transport mrc, as {settings.transport} hashes "
+                f"each QP onto one path and never trims; leave {key} out"
+            )
+    if settings.drain_rate:
+        settings.require_mrc("drain_rate")
+    if settings.deny:
+        settings.require_mrc("deny list")
+    dscps = {k: dscp for k, dscp in ROCE_DSCPS.items() if k not in settings.dscp.model_fields_set}
+    off = {"pfc": False, "dcqcn": False} if settings.transport == "credit" else {}
+    tables = {
+        "dscp": settings.dscp.model_copy(update=dscps),
+        "roce": settings.roce.model_copy(update=off),
+    }
+    return settings.model_copy(update={**MRC_ROUTING, **tables})
+
+
+def _roce(settings: Settings) -> RoceSettings:
+    roce, bdp, frame = settings.roce, plane_bdp(settings), frame_bytes(settings)
+    # What still arrives after XOFF: the cable's round trip, and the frames under way at each end.
+    headroom = 2 * settings.link_latency * settings.link_rate // (8 * PS_PER_S) + 4 * frame
+    roce = _fill(roce, xoff=2 * bdp if roce.buffer is None else max(roce.buffer - headroom, 0))
+    roce = _fill(
+        roce,
+        xon=max(known(roce.xoff) - 2 * frame, 0),
+        buffer=bdp if settings.transport == "credit" else min(known(roce.xoff) + headroom, 1 << 30),
+    )
+    # An ACK can be as late as it takes one port to drain the buffers of an incast from every host.
+    drain = max(known(roce.xoff), 2 * bdp) * 8 * PS_PER_S // settings.link_rate
+    patience = max(128 * known(settings.base_rtt), 4 * settings.hosts * drain)
+    roce = _fill(roce, first_timeout=min(patience, 3600 * PS_PER_S))
+    full = max(roce.reconverge / RC_RETRIES, known(roce.first_timeout))
+    roce = _fill(
+        roce, timeout=max(RC_USUAL_TIMEOUT, math.ceil(math.log2(full / RC_TIMEOUT_UNIT_PS)))
+    )
+    if known(roce.buffer) < 2 * frame:
+        raise InputError(f"roce.buffer: must hold two frames, which take {format_size(2 * frame)}")
+    if roce.pfc and not known(roce.xon) <= known(roce.xoff) < known(roce.buffer):
+        raise InputError("roce.xoff: must be at least roce.xon, and less than roce.buffer")
+    return roce
+
+
+def _dcqcn(settings: Settings) -> DcqcnSettings:
+    rtt, bdp, line = known(settings.base_rtt), plane_bdp(settings), settings.link_rate
+    fast = settings.dcqcn.profile == "fast"
+    dcqcn = _fill(
+        settings.dcqcn,
+        kmin=bdp // 10,
+        kmax=bdp * 33 // 10,
+        cnp_interval=4 * rtt,
+        period=rtt * 9 // 2,
+        increase=line // (20 if fast else 1000),
+        hyper_increase=line // (10 if fast else 100),
+        min_rate=line // 1000,
+    )
+    if known(dcqcn.kmin) > known(dcqcn.kmax):
+        raise InputError("dcqcn.kmin: must be at most dcqcn.kmax")
+    if known(dcqcn.min_rate) > line:
+        raise InputError("dcqcn.min_rate: must be at most link_rate")
+    round_bytes = 36 * known(dcqcn.period) * line // (8 * PS_PER_S)
+    return _fill(dcqcn, byte_counter=min(max(round_bytes, 1), 1 << 40))
+
+
 def complete(settings: Settings) -> Settings:
     """The effective settings: nothing that the engine needs is None."""
+    if settings.is_baseline:
+        settings = _as_baseline(settings)
     settings = _fill(
         settings,
         base_rtt=_base_rtt(settings),
@@ -128,5 +201,7 @@ def complete(settings: Settings) -> Settings:
     )
     ev = _fill(settings.ev, active=max(2, 128 // settings.planes))
     settings = settings.model_copy(update={"queue": queue, "cc": cc, "qp": qp, "ev": ev})
+    if settings.is_baseline:
+        settings = settings.model_copy(update={"roce": _roce(settings), "dcqcn": _dcqcn(settings)})
     _check(settings)
     return settings

@@ -11,6 +11,7 @@ from mrc_stack._settings import CcSettings, Settings, TrafficClass
 from mrc_stack._topology import Topology
 
 NEVER = 2**63 - 1
+NO_MARKS = 2**32 - 1  # a depth that no queue passes
 
 
 def constant(prefix: str, name: str) -> int:
@@ -36,11 +37,44 @@ def nscc_config(cc: CcSettings) -> dict[str, Any]:
     }
 
 
+def _with_baseline(config: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    roce, dcqcn = settings.roce, settings.dcqcn
+    control = "credits" if settings.transport == "credit" else "pfc" if roce.pfc else "none"
+    marking = {
+        "ecn_min_bytes": dcqcn.kmin if roce.dcqcn else NO_MARKS,
+        "ecn_max_bytes": dcqcn.kmax,
+        "ecn_max_probability": dcqcn.pmax,
+        "last_hop_ecn": True,
+    }
+    return config | {
+        "rc": True,
+        "queue": config["queue"] | marking,
+        "first_timeout_ps": roce.first_timeout,
+        "flow": {
+            "control": constant("FLOW", control),
+            "buffer_bytes": roce.buffer,
+            "xoff_bytes": roce.xoff,
+            "xon_bytes": roce.xon,
+        },
+        "dcqcn": {
+            "enabled": roce.dcqcn,
+            "cnp_interval_ps": dcqcn.cnp_interval,
+            "period_ps": dcqcn.period,
+            "round_bytes": dcqcn.byte_counter,
+            "fast_recovery": dcqcn.fast_recovery,
+            "g": dcqcn.g,
+            "increase_bps": dcqcn.increase,
+            "hyper_increase_bps": dcqcn.hyper_increase,
+            "min_rate_bps": dcqcn.min_rate,
+        },
+    }
+
+
 def _config(settings: Settings, topology: Topology) -> dict[str, Any]:
     queue = settings.queue
     classes = [settings.classes.get(name, TrafficClass()) for name in settings.class_names]
     same_name = {"planes", "leaves", "spines", "hosts", "seed", "threads", "trimming", "dscp"}
-    return {
+    config = {
         **settings.model_dump(include=same_name | {"decapsulate", "udp_port", "control_p_key"}),
         "node_count": len(topology.nodes),
         "cable_count": len(topology.cables),
@@ -68,6 +102,7 @@ def _config(settings: Settings, topology: Topology) -> dict[str, Any]:
         "classes": [each.model_dump() for each in classes[:CLASSES]],
         "path_policy": load_policy(settings.path_policy),
     }
+    return _with_baseline(config, settings) if settings.is_baseline else config
 
 
 class Engine:

@@ -15,7 +15,7 @@ class Event:
     """One thing that happened. Fields that do not apply to its kind are None."""
 
     time_us: float
-    kind: Literal["fault", "path", "port", "qp"]
+    kind: Literal["fault", "path", "port", "qp", "route"]
     state: str
     fault: str | None = None
     target: str | None = None
@@ -33,6 +33,8 @@ class Event:
         elif self.kind == "path":
             by = " ".join(self.switches or ())
             story = f"{self.host} to {self.peer} by {by} is {self.state}"
+        elif self.kind == "route":
+            story = f"routes over {self.target} are {self.state}"
         elif self.kind == "port" and self.peer:
             story = f"{self.host} hears that {self.peer}'s plane {self.plane} is {self.state}"
         elif self.kind == "port":

@@ -164,6 +164,7 @@ class Fabric:
         return sorted(chosen) or self._topology.links
 
     def _deniable(self, target: str) -> list[int]:
+        self._engine.settings.require_mrc("deny list")
         cables = self._topology.match_cables(target)
         if self._engine.settings.routing == "ecmp" and all(
             self._topology.cables[cable][1].role == "spine" for cable in cables

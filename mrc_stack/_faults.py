@@ -11,6 +11,7 @@ from mrc_stack._errors import InputError
 from mrc_stack._events import EventLog
 from mrc_stack._fault_plan import FaultPlan, Switch
 from mrc_stack._native import ffi, lib
+from mrc_stack._routes import Routes
 from mrc_stack._units import format_time
 
 CUTS_CARRIER = {"down", "flap"}
@@ -92,6 +93,7 @@ class FaultTable:
         self.faults: list[Fault] = []
         self._on_link: dict[int, list[_Outage]] = defaultdict(list)
         self._dark_cables: set[int] = set()
+        self._routes = Routes(clock, log)
 
     def add(self, plan: FaultPlan, origin: int = 0) -> Fault:
         """`at` and `until` count from `origin`."""
@@ -147,3 +149,5 @@ class FaultTable:
         lower, upper = self.clock.engine.topology.cables[cable]
         if lower.role == "host":
             self.log.add("port", "down" if dark else "up", host=lower.name, plane=upper.plane)
+        elif self.clock.engine.settings.is_baseline:
+            self._routes.follow_carrier(cable, dark=dark)

@@ -21,6 +21,7 @@ OPCODES: dict[str, list[int]] = {
     "probe": [0xDE],
     "endpoint_request": [0xD8],
     "endpoint_response": [0xD9],
+    "cnp": [0x81],
     "any": list(range(256)),
 }
 UNLIMITED = 2**64 - 1

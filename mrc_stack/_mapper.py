@@ -93,6 +93,7 @@ def _blame(replies: Mapping[Cable, Replies], failing: set[Cable]) -> list[Findin
 
 async def map_fabric(fabric: Fabric, *, rounds: int = 32) -> list[Finding]:
     """Probes every link `rounds` times, and names what is broken."""
+    fabric._engine.settings.require_mrc("probes to map the fabric with")
     if rounds not in range(1, MAX_ROUNDS + 1):
         raise InputError(f"rounds must be from 1 to {MAX_ROUNDS}, not {rounds!r}")
     topology = fabric._topology

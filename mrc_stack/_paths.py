@@ -37,6 +37,7 @@ def known_switches(engine: Engine, src: Node, dst: Node, plane: int, ev: int) ->
 def list_paths(qp: "QueuePair") -> list[Path]:
     """In the engine's order."""
     engine, paths = qp._engine, []
+    engine.settings.require_mrc("paths for a sender to choose from")
     for index in range(lib.mrc_qp_path_count(qp._pointer)):
         info = lib.mrc_qp_path(qp._pointer, index)
         peer = engine.topology.host(qp._attributes.peer)

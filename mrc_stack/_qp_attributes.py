@@ -6,7 +6,7 @@ from typing import Any
 from mrc_stack._defaults import known
 from mrc_stack._errors import InputError, UsageError, suggest
 from mrc_stack._model import Name, Whole
-from mrc_stack._settings import Mtu, QpSettings, Settings, about
+from mrc_stack._settings import MAX_TIMEOUT, Mtu, QpSettings, Settings, about
 
 # For each state: those that it may be entered from, and the attributes that it takes.
 STATES: dict[str, tuple[set[str], set[str]]] = {
@@ -15,15 +15,17 @@ STATES: dict[str, tuple[set[str], set[str]]] = {
     "RTR": (
         {"INIT"},
         {"peer", "dest_qpn", "rq_psn", "mtu", "mpr_dest", "max_wimm_dest", "dynamic_mpr"}
-        | {"trim_nack", "service_time", "window_penalty", "sack_threshold"},
+        | {"trim_nack", "service_time", "window_penalty", "sack_threshold", "min_rnr_timer"},
     ),
     "RTS": (
         {"RTR"},
         {"sq_psn", "mpr", "max_wimm", "timeout", "retry_linear", "retry_exponential"}
-        | {"timestamps", "peer_service_time", "peer_trim_nack", "reorder_window"},
+        | {"timestamps", "peer_service_time", "peer_trim_nack", "reorder_window"}
+        | {"retry_cnt", "rnr_retry"},
     ),
     "ERROR": ({"RESET", "INIT", "RTR", "RTS", "ERROR"}, set()),
 }
+_RC_ATTRIBUTES = {"timeout", "retry_cnt", "rnr_retry", "min_rnr_timer"}
 _REQUIRED = {"RTR": ("peer", "dest_qpn")}
 
 
@@ -40,6 +42,11 @@ class Attributes(QpSettings):
     max_wimm_dest: Whole = about(32, "", 0, 32)
     peer_service_time: bool = False
     peer_trim_nack: bool = True
+    # These start as the `roce` settings on a baseline. MRC has only the first.
+    timeout: Whole | None = about(None, "", 0, 31)
+    retry_cnt: Whole = about(7, "", 0, 7)
+    rnr_retry: Whole = about(7, "", 0, 7)
+    min_rnr_timer: Whole = about(1, "", 0, 31)
 
 
 def with_ends_alike(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,7 +63,8 @@ def with_ends_alike(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_attributes(settings: Settings) -> Attributes:
-    return Attributes.read({"mtu": settings.mtu, **with_ends_alike(settings.qp.model_dump())})
+    rc = settings.roce.model_dump(include=_RC_ATTRIBUTES) if settings.is_baseline else {}
+    return Attributes.read({"mtu": settings.mtu, **with_ends_alike(settings.qp.model_dump()), **rc})
 
 
 def updated(attributes: Attributes, given: Mapping[str, Any]) -> Attributes:
@@ -83,6 +91,8 @@ def for_engine(attributes: Attributes, settings: Settings) -> dict[str, Any]:
     if attributes.traffic_class not in settings.class_names:
         hint = suggest(attributes.traffic_class, settings.class_names)
         raise InputError(f"unknown traffic class {attributes.traffic_class!r}; {hint}")
+    if known(attributes.timeout) > MAX_TIMEOUT and not settings.is_baseline:
+        raise InputError(f"timeout: should be at most {MAX_TIMEOUT}; it is {attributes.timeout}")
     renamed = {"first_psn", "peer", "peer_trim_nack", "sack_threshold", "reorder_window"}
     return {key: value for key, value in attributes if key not in renamed} | {
         "traffic_class": settings.class_names.index(attributes.traffic_class),

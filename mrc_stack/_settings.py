@@ -1,7 +1,8 @@
 """Every fabric setting, with its limits and its meaning. None stands for a derived default."""
 
 import os
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
@@ -24,9 +25,13 @@ from mrc_stack._units import parse_size
 
 POLICIES = ("spray", "random", "rtt")
 MAX_HOSTS = 4096
+MAX_TIMEOUT = 24
+# How MRC routes, and what a baseline has in its place.
+MRC_ROUTING = {"routing": "ecmp", "trimming": False, "path_policy": "spray"}
 
 Mtu = Annotated[Literal[256, 512, 1024, 2048, 4096], BeforeValidator(parse_size)]
 LinkRate = Annotated[Rate, between("1Mbps", "10Tbps")]
+RateStep = Annotated[Rate, between("1kbps", "10Tbps")]
 Latency = Annotated[Time, between("1ns", "1s")]
 QueueSize = Annotated[Size, between("0B", "1GiB")]
 Interval = Annotated[Time, between("100ns", "10s")]
@@ -69,12 +74,12 @@ class CcSettings(Model):
 
 
 class DscpSettings(Model):
-    no_trim: Whole = about(0, "data that is dropped, never trimmed; plus its class", 0, 60)
+    no_trim: Whole = about(0, "data that is never trimmed; plus its class (baselines 26)", 0, 60)
     trimmable: Whole = about(4, "data; plus its class", 0, 60)
     trimmable_retx: Whole = about(8, "retransmitted data; plus its class", 0, 60)
     trimmed: Whole = about(12, "set by a switch that trims", 0, 63)
     trimmed_lasthop: Whole = about(16, "the same, on the port toward a NIC", 0, 63)
-    control: Whole = about(46, "SACKs, NACKs, ACKs and port status", 0, 63)
+    control: Whole = about(46, "SACKs, NACKs, ACKs and port status (baselines 48)", 0, 63)
 
 
 class QpSettings(Model):
@@ -82,7 +87,7 @@ class QpSettings(Model):
     mpr: Whole | None = about(None, "PSN window, in 128 packets (4 × the largest cwnd)", 1, 32)
     max_wimm: Whole = about(32, "writes with immediate that may be in flight", 0, 32)
     timeout: Whole | None = about(
-        None, "retransmit after 1.024 us × 2^timeout (8 R or more)", 0, 24
+        None, "retransmit after 1.024 us × 2^timeout (8 R or more)", 0, MAX_TIMEOUT
     )
     retry_linear: Whole = about(7, "retries before the timeout starts to double", 0, 7)
     retry_exponential: Whole = about(25, "retries after that; 25 never gives up", 0, 25)
@@ -104,6 +109,49 @@ class EvSettings(Model):
     min_active: Whole = about(1, "a QP keeps this many EVs in use, however bad", 1, 2048)
 
 
+class RoceSettings(Model):
+    """For both baselines. Buffers are per ingress port and traffic class; C is the link rate."""
+
+    pfc: bool = about(True, "a filling buffer pauses the link; false drops instead (roce only)")
+    dcqcn: bool = about(True, "ECN marks and CNPs set each QP's rate (roce only)")
+    buffer: QueueSize | None = about(None, "ingress limit (xoff + headroom; credit 1 Plane_BDP)")
+    xoff: QueueSize | None = about(None, "PFC pauses above this (2 Plane_BDP)")
+    xon: QueueSize | None = about(None, "and resumes at this (xoff less 2 frames)")
+    reconverge: Annotated[Time, between("0s", "600s")] = about(
+        10**12, "until routes drop a link that went down, or take back one that came up"
+    )
+    first_timeout: Annotated[Time, between("1us", "3600s")] | None = about(
+        None, "the first wait for an ACK; it doubles up to `timeout` (128 R or more)"
+    )
+    timeout: Whole | None = about(
+        None, "the full wait, 4.096 us × 2^timeout; 0 is never (outlasts reconverge)", 0, 31
+    )
+    retry_cnt: Whole = about(7, "resends after NAKs and full timeouts, without progress", 0, 7)
+    rnr_retry: Whole = about(7, "resends while no receive is posted; 7 never gives up", 0, 7)
+    min_rnr_timer: Whole = about(1, "the wait between those, in verbs' code; 1 is 10 us", 0, 31)
+
+
+class DcqcnSettings(Model):
+    profile: Annotated[Literal["standard", "fast"], Tidy] = about(
+        "standard", "standard is the DCQCN paper's, scaled to R; fast recovers as htsim does"
+    )
+    kmin: QueueSize | None = about(None, "queue depth at which marking begins (0.1 Plane_BDP)")
+    kmax: QueueSize | None = about(None, "depth at which all are marked (3.3 Plane_BDP)")
+    pmax: Share = about(0.01, "chance of a mark just below kmax")
+    cnp_interval: Time | None = about(None, "least time between a QP's CNPs (4 R)")
+    period: Annotated[Time, between("1ns", "60s")] | None = about(
+        None, "without a CNP for this long, alpha decays and the rate rises (4.5 R)"
+    )
+    byte_counter: Annotated[Size, between("1B", "1TiB")] | None = about(
+        None, "the rate also rises after this much data (36 periods at C)"
+    )
+    fast_recovery: Whole = about(5, "rises before the target rate itself goes up", 0, 1000)
+    g: float = about(1 / 256, "gain of alpha, the estimate of congestion", 0, 1)
+    increase: RateStep | None = about(None, "step of the target rate (C / 1000; fast C / 20)")
+    hyper_increase: RateStep | None = about(None, "the larger step (C / 100; fast C / 10)")
+    min_rate: RateStep | None = about(None, "no CNP cuts the rate below this (C / 1000)")
+
+
 class TrafficClass(Model):
     weight: Whole = about(50, "its share of a busy port, against the other classes", 1, 1000)
     strict: bool = about(False, "goes before every weighted class")
@@ -122,7 +170,9 @@ class Settings(Model):
         "usid+srh", "usid+srh, usid, srh, ecmp or structured-ev"
     )
     trimming: bool = about(True, "a full queue trims; false drops instead")
-    transport: Annotated[Literal["mrc"], Tidy] = about("mrc", "mrc")
+    transport: Annotated[Literal["mrc", "roce", "credit"], Tidy] = about(
+        "mrc", "mrc, or the baselines roce and credit, which imply ecmp and no trimming"
+    )
     path_policy: str = about("spray", "spray, random, rtt, or your own .c or .so file")
     deny: Names = about((), "links and switches whose paths start out denied")
     external: Names = about((), "hosts that get a namespace and ports, but no NIC of ours")
@@ -146,6 +196,8 @@ class Settings(Model):
     dscp: DscpSettings = DscpSettings.model_construct()
     qp: QpSettings = QpSettings.model_construct()
     ev: EvSettings = EvSettings.model_construct()
+    roce: RoceSettings = RoceSettings.model_construct()
+    dcqcn: DcqcnSettings = DcqcnSettings.model_construct()
     classes: dict[Name, TrafficClass] = about({}, "traffic classes besides `default`; at most 3")
 
     @field_validator("path_policy", mode="before")
@@ -160,6 +212,21 @@ class Settings(Model):
                 "give your own policy with --path-policy"
             )
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A change to a baseline also drops the earlier choices of how MRC routes."""
+        if self.is_baseline or tidy(changes.get("transport", "mrc")) == "mrc":
+            return super().changed(changes)
+        kept = {key: value for key, value in self.written().items() if key not in MRC_ROUTING}
+        return Model.changed(self.read(kept), changes)
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.transport != "mrc"
+
+    def require_mrc(self, what: str) -> None:
+        if self.is_baseline:
+            raise InputError(f"{self.transport} has no {what}; for that, use transport mrc")
 
     @property
     def class_names(self) -> list[str]:

@@ -28,6 +28,7 @@ class LinkStats:
     pause_frames: int
     queue_bytes: int
     max_queue_bytes: int
+    max_ingress_bytes: int  # on a baseline: the most that one class has held at the far end
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,8 @@ def each_link_stats(engine: Engine, first: int, count: int) -> list[LinkStats]:
 
 def combine(rows: Sequence[LinkStats]) -> LinkStats:
     sums = {name: sum(getattr(row, name) for row in rows) for name in _LINK_FIELDS}
-    return LinkStats(**sums | {"max_queue_bytes": max(row.max_queue_bytes for row in rows)})
+    peaks = ("max_queue_bytes", "max_ingress_bytes")
+    return LinkStats(**sums | {name: max(getattr(row, name) for row in rows) for name in peaks})
 
 
 def totals(engine: Engine) -> Totals:

@@ -47,6 +47,23 @@ struct mrc_class_config {
     bool strict;
 };
 
+enum mrc_flow_control { MRC_FLOW_NONE, MRC_FLOW_PFC, MRC_FLOW_CREDITS };
+
+/* For each ingress port and traffic class. */
+struct mrc_flow_config {
+    enum mrc_flow_control control;
+    uint32_t buffer_bytes, xoff_bytes, xon_bytes;
+};
+
+struct mrc_dcqcn_config {
+    bool enabled;
+    mrc_time cnp_interval_ps, period_ps;
+    uint64_t round_bytes;
+    uint32_t fast_recovery;
+    double g;
+    uint64_t increase_bps, hyper_increase_bps, min_rate_bps;
+};
+
 /* Series begin at `origin_ps`, with samples `interval_ps` wide. */
 struct mrc_sampling {
     mrc_time origin_ps, interval_ps;
@@ -69,6 +86,13 @@ struct mrc_config {
     uint32_t class_count;
     struct mrc_class_config classes[MRC_CLASSES];
     const struct mrc_path_policy *path_policy;
+
+    /* The baselines: RoCEv2 RC in place of MRC. The rest of this is for them alone. */
+    bool rc;
+    struct mrc_flow_config flow;
+    struct mrc_dcqcn_config dcqcn;
+    mrc_time first_timeout_ps;
+    bool *withdrawn; /* the engine's own: by plane, leaf and spine; see mrc_route_withdraw */
 };
 
 /* Hosts come first, so that a host's index is also its node's. */
@@ -157,6 +181,10 @@ struct mrc_rule {
 
 void mrc_link_impair(struct engine *engine, uint32_t link, const struct mrc_impairment *impairment);
 void mrc_link_set_carrier(struct engine *engine, uint32_t link, bool up);
+/* Takes a leaf-spine cable out of the ECMP sets of every leaf that would use it, or puts it back.
+ */
+void mrc_route_withdraw(struct engine *engine, uint32_t plane, uint32_t leaf, uint32_t spine,
+                        bool withdrawn);
 void mrc_link_set_rules(struct engine *engine, uint32_t link, struct mrc_rule *const *rules,
                         uint32_t count);
 bool mrc_link_inject(struct engine *engine, uint32_t link, const uint8_t *bytes, uint32_t length);
@@ -207,7 +235,8 @@ enum mrc_status {
     MRC_STATUS_REM_INV_REQ_ERR,
     MRC_STATUS_REM_ACCESS_ERR,
     MRC_STATUS_REM_OP_ERR,
-    MRC_STATUS_RETRY_EXC_ERR
+    MRC_STATUS_RETRY_EXC_ERR,
+    MRC_STATUS_RNR_RETRY_EXC_ERR
 };
 
 enum mrc_event {
@@ -245,6 +274,8 @@ struct mrc_qp_attr {
     const struct mrc_ev *evs; /* NULL: every path to the peer */
     uint32_t ev_count;
     struct mrc_nscc_config cc;
+    /* RC alone. Its `timeout` counts in 4.096 us. */
+    uint8_t retry_cnt, rnr_retry, min_rnr_timer;
 };
 
 struct mrc_write {
@@ -290,7 +321,7 @@ void mrc_host_enable_port(struct engine *engine, uint32_t host, uint32_t plane, 
 
 struct mrc_link_stats {
     uint64_t frames, bytes, trimmed, ecn_marked, dropped, fault_dropped, corrupted, wire_lost;
-    uint64_t foreign, pause_frames, queue_bytes, max_queue_bytes;
+    uint64_t foreign, pause_frames, queue_bytes, max_queue_bytes, max_ingress_bytes;
 };
 
 struct mrc_node_stats {
@@ -354,7 +385,7 @@ struct mrc_packet {
         uint16_t sport, dport, length; /* a length of 0 is filled in */
     } udp;
     struct {
-        uint8_t opcode, se, pad, a, rtx, ts;
+        uint8_t opcode, se, pad, becn, a, rtx, ts;
         uint16_t p_key;
         uint32_t dqp, psn;
     } bth;

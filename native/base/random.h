@@ -15,7 +15,7 @@ static inline uint64_t scramble(uint64_t word)
     return word ^ word >> 31;
 }
 
-enum stream { STREAM_LINK = 1, STREAM_SWITCH, STREAM_QP };
+enum stream { STREAM_LINK = 1, STREAM_SWITCH, STREAM_QP, STREAM_PLANE };
 
 static inline struct random random_stream(uint64_t seed, enum stream kind, uint64_t owner)
 {

@@ -3,6 +3,7 @@
 #include "engine/engine.h"
 #include "nic/nic.h"
 #include "packet/address.h"
+#include "port/flow_control.h"
 #include "switch/switch.h"
 
 #include <stdlib.h>
@@ -50,6 +51,8 @@ static struct device *create_device(const struct engine *engine, const struct mr
         device = external_host_create(&engine->config, neighbours);
     else
         device = switch_create(&engine->config, usid_of(plan), neighbours, port_count);
+    if (engine->config.rc && plan->role != MRC_ROLE_EXTERNAL)
+        flow_attach(device, usid_of(plan));
     free(neighbours);
     return device;
 }
@@ -128,5 +131,6 @@ void mrc_engine_destroy(struct engine *engine)
     free(engine->nodes);
     free(engine->links);
     free((void *)engine->config.host_leaf);
+    free(engine->config.withdrawn);
     free(engine);
 }

@@ -1,5 +1,7 @@
 /* Python's calls about links and nodes: faults, rules, injection and counters. */
 #include "engine/engine.h"
+#include "port/flow_control.h"
+#include "switch/switch.h"
 
 void mrc_link_impair(struct engine *engine, uint32_t link, const struct mrc_impairment *impairment)
 {
@@ -12,7 +14,19 @@ void mrc_link_set_carrier(struct engine *engine, uint32_t link, bool up)
     struct device *device = engine_enter(engine, changed->from->index);
     if (device->ops->handle_carrier)
         device->ops->handle_carrier(device, changed->from_port, up, engine->now);
+    if (device->flow)
+        flow_handle_carrier(device, changed->from_port, up, engine->now);
     engine_leave(engine, changed->from->index);
+}
+
+void mrc_route_withdraw(struct engine *engine, uint32_t plane, uint32_t leaf, uint32_t spine,
+                        bool withdrawn)
+{
+    struct mrc_config *config = &engine->config;
+    if (!config->withdrawn)
+        config->withdrawn =
+            allocate(config->planes * config->leaves * config->spines, sizeof(bool));
+    withdrawn_spines(config, plane, leaf)[spine] = withdrawn;
 }
 
 void mrc_link_set_rules(struct engine *engine, uint32_t link, struct mrc_rule *const *rules,
@@ -63,6 +77,12 @@ void mrc_link_stats(const struct engine *engine, struct mrc_link_stats *out, uin
             .queue_bytes = egress->bytes,
             .max_queue_bytes = egress->max_bytes,
         };
+        if (link->from->device->flow)
+            out[index].pause_frames =
+                link->from->device->flow->ports[link->from_port]->pause_frames;
+        if (link->to->device->flow)
+            out[index].max_ingress_bytes =
+                link->to->device->flow->ports[link->to_port]->max_held_bytes;
     }
 }
 

@@ -1,16 +1,19 @@
 /* A node's event loop. */
 #include "engine/node.h"
 
+#include "port/flow_control.h"
+
 #include <stdlib.h>
 
 /* At one instant: frames leave, then frames arrive, each by port, and then timers fire. */
-enum { RANK_DEPARTURE = 0, RANK_ARRIVAL = 1 << 16, RANK_DEVICE = 2 << 16 };
+enum { RANK_DEPARTURE = 0, RANK_ARRIVAL = 1 << 16, RANK_DEVICE = 2 << 16, RANK_FLOW };
 
 void node_init(struct node *node)
 {
     node->sent = (struct link **)allocate(node->device->port_count, sizeof(void *));
     node->due.rank = node->index;
     node->device_timer.rank = RANK_DEVICE;
+    node->flow_timer.rank = RANK_FLOW;
     for (uint32_t port = 0; port < node->device->port_count; port++) {
         node->ports[port].out->departure.rank = RANK_DEPARTURE + port;
         node->ports[port].in->arrival.rank = RANK_ARRIVAL + port;
@@ -19,6 +22,8 @@ void node_init(struct node *node)
 
 void node_free(struct node *node)
 {
+    if (node->device->flow)
+        flow_detach(node->device);
     device_destroy(node->device);
     timers_free(&node->timers);
     free((void *)node->sent);
@@ -31,12 +36,18 @@ void node_wake_link(struct link *link, mrc_time now)
         timers_set(&link->from->timers, &link->departure, MAX(now, link->busy_until));
 }
 
+static struct frame *poll_frame(struct device *device, unsigned port, mrc_time now)
+{
+    if (device->flow)
+        return flow_poll_frame(device, port, now);
+    return device->ops->poll_frame(device, port, now);
+}
+
 static void depart(struct node *node, unsigned port, mrc_time now)
 {
     struct device *device = node->device;
     struct link *link = node->ports[port].out;
-    struct frame *frame =
-        link->strays ? link_take_stray(link) : device->ops->poll_frame(device, port, now);
+    struct frame *frame = link->strays ? link_take_stray(link) : poll_frame(device, port, now);
     if (frame)
         link_transmit(link, device->config, device->frames, frame, now);
     bool more = frame && (link->strays || device->ports[port].backlog);
@@ -50,7 +61,8 @@ static void arrive(struct node *node, unsigned port, mrc_time now)
     struct link *link = node->ports[port].in;
     struct frame *frame = link_receive(link, device->config);
     timers_set(&node->timers, &link->arrival, link->inbox.head ? link->inbox.head->time : NEVER);
-    device->ops->handle_frame(device, port, frame, now);
+    if (!device->flow || !flow_handle_frame(device, port, frame, now))
+        device->ops->handle_frame(device, port, frame, now);
 }
 
 static unsigned take_woken(struct device *device)
@@ -60,10 +72,17 @@ static unsigned take_woken(struct device *device)
     return port;
 }
 
+static void follow(struct node *node, struct timer *timer, mrc_time deadline)
+{
+    if (deadline != timer_time(&node->timers, timer))
+        timers_set(&node->timers, timer, deadline);
+}
+
 static void follow_deadline(struct node *node)
 {
-    if (node->device->deadline != timer_time(&node->timers, &node->device_timer))
-        timers_set(&node->timers, &node->device_timer, node->device->deadline);
+    follow(node, &node->device_timer, node->device->deadline);
+    if (node->device->flow)
+        follow(node, &node->flow_timer, timers_next(&node->device->flow->timers));
 }
 
 void node_run(struct node *node, struct frame_cache *frames, mrc_time end)
@@ -76,8 +95,10 @@ void node_run(struct node *node, struct frame_cache *frames, mrc_time end)
             depart(node, rank, now);
         else if (rank < RANK_DEVICE)
             arrive(node, rank - RANK_ARRIVAL, now);
-        else
+        else if (rank == RANK_DEVICE)
             device->ops->handle_timeout(device, now);
+        else
+            flow_handle_timeout(device, now);
         while (device->woken_count) {
             unsigned port = take_woken(device);
             if (node->ports[port].out->busy_until <= now)

@@ -12,7 +12,7 @@ struct node {
     struct device *device;
     struct node_port *ports;
     struct timers timers; /* its arrivals, its departures and its device's deadline */
-    struct timer device_timer;
+    struct timer device_timer, flow_timer;
     struct timer due;   /* in the engine's heap */
     struct link **sent; /* its links that have something new for the wire */
     uint32_t sent_count;

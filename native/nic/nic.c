@@ -7,6 +7,7 @@
 #include "nic/region.h"
 #include "nic/scheduler.h"
 #include "packet/address.h"
+#include "port/flow_control.h"
 
 struct mrc_notice *nic_notify(struct nic *nic, enum mrc_notice_kind kind, mrc_time now)
 {
@@ -32,9 +33,22 @@ static bool dispatch(struct nic *nic, const struct mrc_packet *packet, unsigned 
     if (!is_for_us(nic, packet))
         return false;
     if (packet->bth.dqp == ENDPOINT_QPN)
-        return endpoint_handle_packet(nic, packet, port, now);
+        return !nic->device.config->rc && endpoint_handle_packet(nic, packet, port, now);
     struct table_entry *entry = table_find(&nic->qps, packet->bth.dqp);
     return entry && qp_handle_packet(CONTAINER_OF(entry, struct qp, entry), packet, port, now);
+}
+
+/* A NIC takes data as fast as it comes, so its ingress buffer is free again at once. */
+static void pass_through_buffer(struct device *device, unsigned port, struct frame *frame,
+                                mrc_time now)
+{
+    const struct mrc_config *config = device->config;
+    const uint8_t dscp = ip_dscp(frame->bytes + ETH_BYTES);
+    const uint8_t class = dscp - config->dscp.no_trim;
+    frame->ingress = (uint16_t)port;
+    frame->queue = QUEUE_DATA + (class < config->class_count ? class : 0);
+    if (dscp != config->dscp.control && flow_hold(device, frame, now))
+        flow_release(device, frame, now);
 }
 
 static void handle_frame(struct device *device, unsigned port, struct frame *frame, mrc_time now)
@@ -49,6 +63,8 @@ static void handle_frame(struct device *device, unsigned port, struct frame *fra
         device->stats.bad_icrc++;
     else if (parsed != MRC_PARSE_OK || !dispatch(nic, &packet, port, now))
         device->stats.discarded++;
+    if (device->flow && parsed != MRC_PARSE_MALFORMED)
+        pass_through_buffer(device, port, frame, now);
     frame_free(device->frames, frame);
     scheduler_fill(nic, now);
     nic_publish_deadline(nic);
@@ -75,6 +91,8 @@ static void handle_timeout(struct device *device, mrc_time now)
         timers_set(&nic->timers, timer, NEVER);
         if (timer->rank >= TIMER_QP)
             qp_handle_timeout(CONTAINER_OF(timer, struct qp, timer), now);
+        else if (device->config->rc) /* it has no way to tell a peer about its ports */
+            continue;
         else if (timer->rank >= TIMER_PEER)
             endpoint_handle_timeout(nic, CONTAINER_OF(timer, struct peer, timer), now);
         else

@@ -19,7 +19,7 @@ struct qp *qp_create(struct nic *nic, uint32_t qpn)
     struct qp *qp = allocate(1, sizeof *qp);
     qp->entry.key = qpn;
     qp->nic = nic;
-    qp->transport = &MRC_TRANSPORT;
+    qp->transport = nic->device.config->rc ? &RC_TRANSPORT : &MRC_TRANSPORT;
     qp->timer.rank = TIMER_QP + qpn;
     qp->random =
         random_stream(nic->device.config->seed, STREAM_QP, (uint64_t)nic->host << 24 | qpn);
@@ -136,6 +136,41 @@ enum mrc_status qp_check_work(const struct qp *qp, const struct work *work)
         !region_find(&qp->nic->regions, write->lkey, qp->attr.pd, write->address, write->length))
         return MRC_STATUS_LOC_PROT_ERR;
     return MRC_STATUS_SUCCESS;
+}
+
+bool qp_may_begin(struct qp *qp, uint32_t number, mrc_time now)
+{
+    const struct work *work = qp_work(qp, number);
+    if (work->doorbell > now) {
+        qp_wake_by(qp, work->doorbell);
+        return false;
+    }
+    enum mrc_status status = qp_check_work(qp, work);
+    /* Earlier writes complete normally first. */
+    if (status != MRC_STATUS_SUCCESS && number == qp->sends.head)
+        qp_fail(qp, number, status, MRC_EVENT_NONE, now);
+    return status == MRC_STATUS_SUCCESS;
+}
+
+/* The region is looked up for each packet, since it may have been deregistered meanwhile. */
+bool qp_send_write(struct qp *qp, uint32_t number, uint64_t offset, struct mrc_packet *packet,
+                   struct route route, mrc_time now)
+{
+    const struct mrc_write *write = &qp_work(qp, number)->write;
+    const uint64_t address = write->address + offset;
+    const uint32_t length = packet->payload_length;
+    const struct region *region =
+        region_find(&qp->nic->regions, write->lkey, qp->attr.pd, address, length);
+    if (length && !region) {
+        qp_fail(qp, number, MRC_STATUS_LOC_PROT_ERR, MRC_EVENT_NONE, now);
+        return false;
+    }
+    struct draft draft = nic_begin(qp->nic, packet, route, QUEUE_DATA + qp->attr.traffic_class);
+    if (length)
+        region_read(region, address, draft.frame->bytes + draft.payload_at, length);
+    nic_finish(qp->nic, packet, draft, now);
+    qp->stats.plane_bytes[route.plane] += length;
+    return true;
 }
 
 uint32_t qp_complete_through(struct qp *qp, psn_t psn, mrc_time now)

@@ -24,7 +24,7 @@ struct transport {
     void (*release)(struct qp *qp);
 };
 
-extern const struct transport MRC_TRANSPORT;
+extern const struct transport MRC_TRANSPORT, RC_TRANSPORT;
 
 /* A posted write. */
 struct work {
@@ -46,8 +46,10 @@ struct qp {
     struct timer timer;
     struct random random;
     struct peer *peer;
-    struct requester *requester;
+    struct requester *requester; /* MRC's halves, or else RC's */
     struct responder *responder;
+    struct rc_requester *rc_requester;
+    struct rc_responder *rc_responder;
 
     struct ring sends;    /* of work, from the oldest that is not complete */
     psn_t posted_psn;     /* the first that no work has taken */
@@ -73,6 +75,11 @@ void qp_handle_timeout(struct qp *qp, mrc_time now);
 struct mrc_notice *qp_notify(struct qp *qp, enum mrc_notice_kind kind, mrc_time now);
 /* What is wrong with the work's own side, if anything. */
 enum mrc_status qp_check_work(const struct qp *qp, const struct work *work);
+/* Whether the first packet of work `number` may go. If the work is faulty, the QP fails. */
+bool qp_may_begin(struct qp *qp, uint32_t number, mrc_time now);
+/* Sends `packet` with the bytes of work `number` from `offset` on. False if the QP failed. */
+bool qp_send_write(struct qp *qp, uint32_t number, uint64_t offset, struct mrc_packet *packet,
+                   struct route route, mrc_time now);
 /* Completes the writes that end at or before `psn`, and says how many had an immediate. */
 uint32_t qp_complete_through(struct qp *qp, psn_t psn, mrc_time now);
 /* Reports an immediate to the host. False if no receive is posted. */

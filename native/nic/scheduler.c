@@ -2,7 +2,8 @@
  * chosen at the last moment (§8.7) and no queue builds in the NIC. */
 #include "nic/scheduler.h"
 
-/* QPs that wait for a full port are asked again when it has room, so the search may end early. */
+/* QPs that wait for a full port are asked again when it has room, so the search may end early.
+ * Not so under RC: a QP has only one port, and those of a paused port would hide all the rest. */
 enum { MAX_REFUSALS = 16 };
 
 static struct ready_list *list_of(const struct qp *qp)
@@ -38,8 +39,9 @@ static void fill_class(struct nic *nic, unsigned class, mrc_time now)
 {
     const struct ready_list *list = &nic->ready[class];
     unsigned refusals = 0;
+    const unsigned patience = nic->device.config->rc ? UINT32_MAX : MAX_REFUSALS;
     /* A QP that finds its ports full keeps its place, or the same few would always lose out. */
-    for (struct qp *qp = list->head; qp && nic->room[class] && refusals < MAX_REFUSALS;) {
+    for (struct qp *qp = list->head; qp && nic->room[class] && refusals < patience;) {
         struct qp *next = qp->next_ready;
         enum send_outcome outcome = qp->transport->poll_send(qp, nic->room[class], now);
         if (outcome == SEND_NO_ROOM)

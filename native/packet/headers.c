@@ -222,6 +222,11 @@ static const struct {
 enum { WRITE = 1 << METH | 1 << TSETH | 1 << RETH };
 
 static const uint16_t HEADERS_OF_OPCODE[256] = {
+    [OP_RC_WRITE_FIRST] = 1 << RETH,
+    [OP_RC_WRITE_LAST_IMM] = 1 << IMMDT,
+    [OP_RC_WRITE_ONLY] = 1 << RETH,
+    [OP_RC_WRITE_ONLY_IMM] = 1 << RETH | 1 << IMMDT,
+    [OP_RC_ACKNOWLEDGE] = 1 << AETH,
     [OP_WRITE_FIRST] = WRITE,
     [OP_WRITE_MIDDLE] = WRITE,
     [OP_WRITE_LAST] = WRITE,

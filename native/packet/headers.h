@@ -4,6 +4,12 @@
 #include "base/base.h"
 
 enum opcode {
+    OP_RC_WRITE_FIRST = 0x06,
+    OP_RC_WRITE_LAST_IMM = 0x09,
+    OP_RC_WRITE_ONLY = 0x0A,
+    OP_RC_WRITE_ONLY_IMM = 0x0B,
+    OP_RC_ACKNOWLEDGE = 0x11,
+    OP_CNP = 0x81,
     OP_WRITE_FIRST = 0xC6,
     OP_WRITE_MIDDLE = 0xC7,
     OP_WRITE_LAST = 0xC8,
@@ -20,11 +26,14 @@ enum opcode {
 
 enum syndrome {
     SYNDROME_ACK = 0x1F,
-    SYNDROME_NAK = 0x60,
+    SYNDROME_RNR = 0x20, /* RC alone; the low bits say how long to wait */
+    SYNDROME_NAK = 0x60, /* by itself, RC's sequence error */
     SYNDROME_INVALID_REQUEST = 0x61,
     SYNDROME_REMOTE_ACCESS = 0x62,
     SYNDROME_REMOTE_OPERATION = 0x63,
 };
+
+enum { SYNDROME_KIND = 0x60 }; /* the bits that tell an ACK, an RNR NAK and a NAK apart */
 
 enum nack_reason {
     NACK_TRIMMED = 0x01,
@@ -46,6 +55,24 @@ uint32_t headers_length(const struct mrc_packet *packet);
 /* Reads the headers that fit whole in `length`, and says whether all of them did. */
 bool headers_parse(struct mrc_packet *packet, const uint8_t *at, uint32_t length);
 void headers_emit(const struct mrc_packet *packet, uint8_t *at);
+
+/* An opcode's top three bits name its transport. The rest mean the same in RC and in MRC. */
+enum { OPCODE_TRANSPORT = 0xE0, OPCODE_MRC = 0xC0 };
+
+static inline bool opcode_is_rc(uint8_t opcode)
+{
+    return !(opcode & OPCODE_TRANSPORT);
+}
+
+static inline uint8_t opcode_as_rc(uint8_t opcode)
+{
+    return opcode & ~OPCODE_TRANSPORT;
+}
+
+static inline uint8_t opcode_as_mrc(uint8_t opcode)
+{
+    return opcode_as_rc(opcode) | OPCODE_MRC;
+}
 
 static inline bool opcode_is_write(uint8_t opcode)
 {

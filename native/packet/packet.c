@@ -86,7 +86,7 @@ static void emit_bth(const struct mrc_packet *packet, uint8_t *at)
     at[0] = packet->bth.opcode;
     at[1] = (uint8_t)(packet->bth.se << 7 | pad_bytes(packet) << 4);
     put16(at + 2, packet->bth.p_key);
-    put32(at + 4, packet->bth.dqp & PSN_MASK);
+    put32(at + 4, (uint32_t)packet->bth.becn << 30 | (packet->bth.dqp & PSN_MASK));
     at[8] = (uint8_t)(packet->bth.a << 7 | packet->bth.rtx << 5 | packet->bth.ts << 4);
     put24(at + 9, packet->bth.psn);
 }

@@ -5,6 +5,7 @@
 #include "port/egress.h"
 
 struct device;
+struct flow;
 
 struct device_ops {
     /* Takes the frame over. */
@@ -23,7 +24,8 @@ struct device {
     const struct mrc_config *config;
     struct frame_cache *frames; /* of the thread that runs it */
     struct egress *ports;
-    uint16_t *woken; /* ports given a frame since the engine last looked */
+    struct flow *flow; /* NULL under MRC; see flow_control.h */
+    uint16_t *woken;   /* ports given a frame since the engine last looked */
     uint32_t port_count, woken_count;
     mrc_time deadline; /* when it wants handle_timeout */
     struct mrc_notice *notices;
@@ -39,15 +41,20 @@ void device_destroy(struct device *device);
 /* A host whose frames are another program's business. */
 struct device *external_host_create(const struct mrc_config *config, const uint16_t *neighbours);
 
+/* Has the engine call poll_frame as soon as the port is free. */
+static inline void device_wake(struct device *device, unsigned port)
+{
+    if (!device->ports[port].woken) {
+        device->ports[port].woken = true;
+        device->woken[device->woken_count++] = (uint16_t)port;
+    }
+}
+
 static inline void device_enqueue(struct device *device, unsigned port, struct frame *frame,
                                   mrc_time now)
 {
-    struct egress *egress = &device->ports[port];
-    egress_push(egress, device->config, frame, now);
-    if (!egress->woken) {
-        egress->woken = true;
-        device->woken[device->woken_count++] = (uint16_t)port;
-    }
+    egress_push(&device->ports[port], device->config, frame, now);
+    device_wake(device, port);
 }
 
 /* Drops a frame that this device can make nothing of. */

@@ -40,10 +40,10 @@ static unsigned choose_class(struct egress *egress, const struct mrc_config *con
     return best;
 }
 
-static unsigned choose_queue(struct egress *egress, const struct mrc_config *config)
+static unsigned choose_queue(struct egress *egress, const struct mrc_config *config, unsigned ready)
 {
-    unsigned classes = egress->backlog >> QUEUE_DATA;
-    if (egress->backlog & 1 << QUEUE_CONTROL)
+    unsigned classes = ready >> QUEUE_DATA;
+    if (ready & 1 << QUEUE_CONTROL)
         return QUEUE_CONTROL;
     if (!classes)
         return QUEUE_TRIMMED;
@@ -61,9 +61,10 @@ static unsigned choose_queue(struct egress *egress, const struct mrc_config *con
 
 struct frame *egress_pop(struct egress *egress, const struct mrc_config *config)
 {
-    if (!egress->backlog)
+    const unsigned ready = egress->backlog & ~egress->stopped;
+    if (!ready)
         return NULL;
-    struct queue *queue = &egress->queues[choose_queue(egress, config)];
+    struct queue *queue = &egress->queues[choose_queue(egress, config, ready)];
     struct frame *frame = frame_take(&queue->frames);
     queue->bytes -= frame->length;
     egress->bytes -= frame->length;

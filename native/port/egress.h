@@ -7,6 +7,9 @@
 /* Traffic class c waits in QUEUE_DATA + c. */
 enum { QUEUE_CONTROL, QUEUE_TRIMMED, QUEUE_DATA, QUEUE_COUNT = QUEUE_DATA + MRC_CLASSES };
 
+/* In `backlog`: flow control has a frame to send, which waits in no queue. */
+enum { BACKLOG_LINK_LOCAL = 1 << QUEUE_COUNT };
+
 struct queue {
     struct frame_list frames;
     uint32_t bytes;
@@ -15,6 +18,7 @@ struct queue {
 
 struct egress {
     uint8_t backlog; /* a bit for each queue that holds a frame */
+    uint8_t stopped; /* the queues among them that flow control holds back */
     bool woken;
     uint16_t neighbour; /* its uSID */
     uint32_t bytes, max_bytes;

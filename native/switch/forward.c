@@ -1,5 +1,6 @@
 /* Forwarding: SRv6 with uSIDs (§9.3.5, RFC 9800), and plain IPv6 by ECMP or structured EV.
- * Every route is static. Nothing steers around a dead link: that is the sender's job. */
+ * Under MRC every route is static, and steering around a dead link is the sender's job. Only the
+ * baselines' routes reconverge. */
 #include "packet/address.h"
 #include "packet/envelope.h"
 #include "switch/switch.h"
@@ -27,7 +28,25 @@ static unsigned route_usid(const struct ethernet_switch *sw, uint16_t usid)
     return port;
 }
 
-static uint32_t choose_spine(const struct ethernet_switch *sw, const struct frame *frame)
+/* Flows on working spines stay where they are, and the others spread over those spines. */
+static uint32_t avoid_withdrawn(const struct ethernet_switch *sw, uint32_t far_leaf, uint64_t hash)
+{
+    const struct mrc_config *config = sw->device.config;
+    const bool *near = withdrawn_spines(config, sw->plane, sw->usid & 0xFF);
+    const bool *far = withdrawn_spines(config, sw->plane, far_leaf);
+    const uint32_t usual = (uint32_t)(hash % config->spines);
+    if (!near[usual] && !far[usual])
+        return usual;
+    uint8_t working[UINT8_MAX + 1];
+    uint32_t count = 0;
+    for (uint32_t spine = 0; spine < config->spines; spine++)
+        if (!near[spine] && !far[spine])
+            working[count++] = (uint8_t)spine;
+    return count ? working[scramble(hash) % count] : usual;
+}
+
+static uint32_t choose_spine(const struct ethernet_switch *sw, const struct frame *frame,
+                             uint32_t far_leaf)
 {
     const struct mrc_config *config = sw->device.config;
     const uint8_t *ip = frame->bytes + ETH_BYTES;
@@ -39,7 +58,9 @@ static uint32_t choose_spine(const struct ethernet_switch *sw, const struct fram
     /* §9.3.3 */
     uint64_t hash = scramble(sw->salt ^ ((uint64_t)udp_ports << 32 | (get32(ip) & 0xFFFFF)));
     hash = scramble(hash ^ get64(ip + IP_SRC + 8));
-    return (uint32_t)(scramble(hash ^ get64(ip + IP_DST + 8)) % config->spines);
+    hash = scramble(hash ^ get64(ip + IP_DST + 8));
+    return config->withdrawn ? avoid_withdrawn(sw, far_leaf, hash)
+                             : (uint32_t)(hash % config->spines);
 }
 
 static unsigned route_host(const struct ethernet_switch *sw, const struct frame *frame)
@@ -52,7 +73,7 @@ static unsigned route_host(const struct ethernet_switch *sw, const struct frame 
         return config->host_leaf[host];
     if (config->host_leaf[host] == (sw->usid & 0xFF))
         return host - sw->first_host;
-    return sw->host_ports + choose_spine(sw, frame);
+    return sw->host_ports + choose_spine(sw, frame, config->host_leaf[host]);
 }
 
 /* The SRH, if it has a segment left. */

@@ -3,6 +3,7 @@
 
 #include "packet/address.h"
 #include "packet/packet.h"
+#include "port/flow_control.h"
 
 struct treatment {
     uint8_t queue;
@@ -60,12 +61,14 @@ static void admit(struct ethernet_switch *sw, unsigned port, struct frame *frame
             treatment.limit_bytes = config->queue.probe_bytes;
         }
     }
-    if (!fits(egress, treatment, frame)) {
+    frame->queue = treatment.queue;
+    /* The baselines limit data by the port that it came in at, and not by the one it waits for. */
+    bool by_ingress = sw->device.flow && frame->queue >= QUEUE_DATA;
+    if (by_ingress ? !flow_hold(&sw->device, frame, now) : !fits(egress, treatment, frame)) {
         egress->dropped++;
         frame_free(sw->device.frames, frame);
         return;
     }
-    frame->queue = treatment.queue;
     device_enqueue(&sw->device, port, frame, now);
 }
 
@@ -98,12 +101,13 @@ static bool should_mark(struct ethernet_switch *sw, unsigned port, uint32_t dept
 
 static struct frame *poll_frame(struct device *device, unsigned port, mrc_time now)
 {
-    (void)now;
     struct ethernet_switch *sw = CONTAINER_OF(device, struct ethernet_switch, device);
     struct egress *egress = &device->ports[port];
     struct frame *frame = egress_pop(egress, device->config);
     if (!frame || frame->queue < QUEUE_DATA)
         return frame;
+    if (device->flow)
+        flow_release(device, frame, now);
     /* Marking at dequeue gives the sender the queue as it is now, not as it was. */
     uint8_t *ip = frame->bytes + ETH_BYTES;
     bool markable = ip_ecn(ip) != ECN_NONE && ip_ecn(ip) != ECN_CE;

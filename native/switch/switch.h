@@ -19,5 +19,11 @@ struct ethernet_switch {
 struct device *switch_create(const struct mrc_config *config, uint16_t usid,
                              const uint16_t *neighbours, uint32_t port_count);
 
+/* For each spine: whether routing has given up its cable to this leaf. */
+static inline bool *withdrawn_spines(const struct mrc_config *config, uint32_t plane, uint32_t leaf)
+{
+    return &config->withdrawn[(size_t)(plane * config->leaves + leaf) * config->spines];
+}
+
 /* Rewrites the IPv6 headers for the next hop, and returns its port or NO_ROUTE. */
 unsigned switch_forward(struct ethernet_switch *sw, struct frame *frame);

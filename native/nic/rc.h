@@ -1,0 +1,23 @@
+/* RoCEv2's reliable connection, the transport of the baselines: one path, in order, go-back-N. */
+#pragma once
+
+#include "nic/qp.h"
+
+void rc_requester_start(struct qp *qp, mrc_time now);
+void rc_requester_release(struct qp *qp);
+enum send_outcome rc_requester_poll_send(struct qp *qp, uint16_t room, mrc_time now);
+/* An ACK, a NAK or a CNP. */
+bool rc_requester_handle_packet(struct qp *qp, const struct mrc_packet *packet, mrc_time now);
+void rc_requester_handle_timeout(struct qp *qp, mrc_time now);
+
+void rc_responder_start(struct qp *qp);
+void rc_responder_release(struct qp *qp);
+bool rc_responder_handle_packet(struct qp *qp, const struct mrc_packet *packet, unsigned port,
+                                mrc_time now);
+
+/* A QP keeps one UDP source port, from 0xC000 up, and so one path through each plane. */
+static inline struct route rc_route(const struct qp *qp, uint32_t plane)
+{
+    const uint32_t source_port = 0xC000 | (qp->random.state & 0x3FFF);
+    return (struct route){.peer = qp->attr.peer, .plane = plane, .ev = source_port << 16};
+}

@@ -1,0 +1,258 @@
+/* The RC requester. It has no window: only DCQCN's rate and the link's flow control restrain it. */
+#include "nic/dcqcn.h"
+#include "nic/rc.h"
+#include "nic/scheduler.h"
+
+#include <stdlib.h>
+
+enum { ASK_EVERY = 16, TIMEOUT_UNIT_PS = 4096000, RNR_UNIT_PS = 10000000, RNR_FOR_EVER = 7 };
+
+/* A packet that asked for an ACK. */
+struct question {
+    psn_t psn;
+    mrc_time sent_ps; /* NEVER for a resend, whose ACK might be the first copy's */
+};
+
+struct rc_requester {
+    uint32_t plane;
+    psn_t unacked_psn, next_psn, unsent_psn; /* the first of each kind */
+    uint32_t next_work;                      /* the one that holds next_psn */
+    struct ring questions;
+    uint32_t unasked; /* packets since the last question */
+    /* After a timeout or an RNR NAK one packet goes alone: the rest would likely share its fate. */
+    bool cautious;
+    mrc_time wait_ps, timeout_at, resume_at;
+    uint32_t retries, rnr_retries; /* spent since the last progress */
+    struct dcqcn dcqcn;
+};
+
+/* QPs with consecutive numbers take consecutive planes, so that a flow of several uses them all. */
+static uint32_t choose_plane(const struct qp *qp)
+{
+    const struct nic *nic = qp->nic;
+    const struct mrc_config *config = nic->device.config;
+    struct random pair =
+        random_stream(config->seed, STREAM_PLANE, (uint64_t)nic->host << 32 | qp->attr.peer);
+    uint32_t plane = (random_below(&pair, config->planes) + qp->entry.key) % config->planes;
+    return nic_live_ports(nic) ? next_bit(nic_live_ports(nic), plane) : plane;
+}
+
+static mrc_time full_timeout(const struct qp *qp)
+{
+    return (mrc_time)TIMEOUT_UNIT_PS << qp->attr.timeout;
+}
+
+static mrc_time first_timeout(const struct qp *qp)
+{
+    return MIN(qp->nic->device.config->first_timeout_ps, full_timeout(qp));
+}
+
+void rc_requester_start(struct qp *qp, mrc_time now)
+{
+    (void)now;
+    struct rc_requester *rc = allocate(1, sizeof *rc);
+    rc->plane = choose_plane(qp);
+    rc->unacked_psn = rc->next_psn = rc->unsent_psn = qp->posted_psn;
+    rc->questions = RING_OF(struct question);
+    rc->wait_ps = first_timeout(qp);
+    rc->timeout_at = NEVER;
+    dcqcn_start(&rc->dcqcn, qp->nic->device.config);
+    qp->rc_requester = rc;
+}
+
+void rc_requester_release(struct qp *qp)
+{
+    if (qp->rc_requester)
+        ring_clear(&qp->rc_requester->questions);
+    free(qp->rc_requester);
+    qp->rc_requester = NULL;
+}
+
+/* The timer runs only while an ACK is owed. A `timeout` of 0 means none at all. */
+static void restart_timer(struct qp *qp, mrc_time now)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    rc->timeout_at = qp->attr.timeout && ring_first(&rc->questions) ? now + rc->wait_ps : NEVER;
+    qp_wake_by(qp, rc->timeout_at);
+}
+
+static void note_question(struct qp *qp, psn_t psn, mrc_time now)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    *(struct question *)ring_push(&rc->questions) =
+        (struct question){psn, psn < rc->unsent_psn ? NEVER : now};
+    rc->unasked = 0;
+    if (rc->timeout_at == NEVER)
+        restart_timer(qp, now);
+}
+
+static void send_next(struct qp *qp, mrc_time now)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    const uint32_t number = rc->next_work;
+    const struct work *work = qp_work(qp, number);
+    const struct mrc_write *write = &work->write;
+    const psn_t psn = rc->next_psn++;
+    const uint64_t offset = (uint64_t)(psn - work->first_psn) * qp->attr.mtu;
+    const bool last = psn == work_last_psn(work);
+    struct mrc_packet packet = {
+        .bth = {.opcode = opcode_as_rc(opcode_of_write(!offset, last, write->has_imm)),
+                .p_key = DEFAULT_P_KEY,
+                .dqp = qp->attr.dest_qpn,
+                .psn = psn_on_wire(psn),
+                .a = last || rc->cautious || ++rc->unasked == ASK_EVERY},
+        .reth = {write->remote_address, write->rkey, (uint32_t)write->length},
+        .immdt.value = write->imm,
+        .payload_length = (uint32_t)MIN(write->length - offset, qp->attr.mtu),
+    };
+    if (packet.bth.a)
+        note_question(qp, psn, now);
+    if (!qp_send_write(qp, number, offset, &packet, rc_route(qp, rc->plane), now))
+        return;
+    *(psn < rc->unsent_psn ? &qp->stats.retransmits : &qp->stats.packets) += 1;
+    rc->unsent_psn = MAX(rc->unsent_psn, rc->next_psn);
+    rc->next_work += last;
+    const uint32_t frame_bytes = ETH_BYTES + IP_BYTES + packet_udp_length(&packet);
+    dcqcn_on_send(&rc->dcqcn, frame_bytes + ETH_OVERHEAD_BYTES, now);
+}
+
+enum send_outcome rc_requester_poll_send(struct qp *qp, uint16_t room, mrc_time now)
+{
+    const struct rc_requester *rc = qp->rc_requester;
+    const psn_t window = rc->cautious ? 1 : PSN_HALF - 1;
+    if (rc->next_work == qp->sends.tail || rc->next_psn - rc->unacked_psn >= window)
+        return SEND_IDLE;
+    if (rc->next_psn == qp_work(qp, rc->next_work)->first_psn &&
+        !qp_may_begin(qp, rc->next_work, now))
+        return SEND_IDLE;
+    const mrc_time earliest = MAX(rc->dcqcn.send_at, rc->resume_at);
+    if (earliest > now) {
+        qp_wake_by(qp, earliest);
+        return SEND_IDLE;
+    }
+    if (!(room >> rc->plane & 1))
+        return SEND_NO_ROOM;
+    send_next(qp, now);
+    return SEND_DONE;
+}
+
+/* The next packet is the oldest without an ACK. */
+static void go_back(struct qp *qp)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    rc->next_psn = rc->unacked_psn;
+    rc->next_work = qp->sends.head;
+    rc->questions.head = rc->questions.tail;
+    rc->timeout_at = NEVER;
+}
+
+static void fail(struct qp *qp, enum mrc_status status, mrc_time now)
+{
+    qp_fail(qp, qp->sends.head, status, MRC_EVENT_NONE, now);
+}
+
+static void spend_retry(struct qp *qp, mrc_time now)
+{
+    if (qp->rc_requester->retries++ == qp->attr.retry_cnt)
+        fail(qp, MRC_STATUS_RETRY_EXC_ERR, now);
+}
+
+/* Everything up to `psn` has been executed. */
+static void acknowledge(struct qp *qp, psn_t psn, mrc_time now)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    if (psn < rc->unacked_psn)
+        return;
+    for (const struct question *asked; (asked = ring_first(&rc->questions)) && asked->psn <= psn;) {
+        if (asked->psn == psn && asked->sent_ps != NEVER) {
+            qp->stats.rtt_ps = now - asked->sent_ps;
+            qp_sample(qp, MRC_SERIES_RTT_PS, (uint64_t)qp->stats.rtt_ps, now);
+        }
+        rc->questions.head++;
+    }
+    qp_complete_through(qp, psn, now);
+    rc->unacked_psn = psn + 1;
+    if (rc->next_psn < rc->unacked_psn) /* we had gone back further than we needed to */
+        go_back(qp);
+    rc->cautious = false;
+    rc->retries = rc->rnr_retries = 0;
+    rc->wait_ps = first_timeout(qp);
+    restart_timer(qp, now);
+}
+
+/* InfiniBand's code: 1, 2, 3, 4, 6, 8, 12, ... times 10 us, and 0 for the longest of all. */
+static mrc_time rnr_delay(unsigned code)
+{
+    if (code < 2)
+        return (mrc_time)RNR_UNIT_PS << (code ? 0 : 16);
+    return (mrc_time)RNR_UNIT_PS * (2 + code % 2) << (code / 2 - 1);
+}
+
+static void handle_nak(struct qp *qp, uint8_t syndrome, mrc_time now)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    qp->stats.nacks++;
+    go_back(qp);
+    if ((syndrome & SYNDROME_KIND) == SYNDROME_RNR) {
+        rc->cautious = true;
+        rc->resume_at = now + rnr_delay(syndrome & ~SYNDROME_KIND);
+        if (qp->attr.rnr_retry != RNR_FOR_EVER && rc->rnr_retries++ == qp->attr.rnr_retry)
+            fail(qp, MRC_STATUS_RNR_RETRY_EXC_ERR, now);
+    } else if (syndrome == SYNDROME_NAK) {
+        spend_retry(qp, now);
+    } else if (syndrome == SYNDROME_INVALID_REQUEST) {
+        fail(qp, MRC_STATUS_REM_INV_REQ_ERR, now);
+    } else {
+        bool refused = syndrome == SYNDROME_REMOTE_ACCESS;
+        fail(qp, refused ? MRC_STATUS_REM_ACCESS_ERR : MRC_STATUS_REM_OP_ERR, now);
+    }
+}
+
+static bool handle_acknowledge(struct qp *qp, const struct mrc_packet *packet, mrc_time now)
+{
+    const struct rc_requester *rc = qp->rc_requester;
+    const psn_t psn = psn_widen(packet->bth.psn, rc->unacked_psn);
+    const bool is_nak = packet->aeth.syndrome & SYNDROME_KIND;
+    if (psn >= rc->unsent_psn)
+        return false;
+    /* A NAK names the first packet that was not executed. */
+    acknowledge(qp, psn - is_nak, now);
+    if (is_nak && psn == rc->unacked_psn)
+        handle_nak(qp, packet->aeth.syndrome, now);
+    scheduler_add(qp);
+    return true;
+}
+
+bool rc_requester_handle_packet(struct qp *qp, const struct mrc_packet *packet, mrc_time now)
+{
+    const struct mrc_config *config = qp->nic->device.config;
+    struct dcqcn *dcqcn = &qp->rc_requester->dcqcn;
+    if (config->dcqcn.enabled) {
+        if (packet->bth.opcode == OP_CNP) {
+            qp->stats.ecn_marks++;
+            dcqcn_on_cnp(dcqcn, now);
+        }
+        /* The window that would give this rate, to hold against MRC's. */
+        qp->stats.cwnd_bytes = (int64_t)(dcqcn->rate_bps * (double)config->base_rtt_ps / 8e12);
+        qp_sample(qp, MRC_SERIES_CWND_BYTES, (uint64_t)qp->stats.cwnd_bytes, now);
+    }
+    return packet->bth.opcode == OP_CNP ? config->dcqcn.enabled
+                                        : handle_acknowledge(qp, packet, now);
+}
+
+/* The timeout starts short, so that a lost tail is cheap, and doubles up to the QP's own. Only
+ * timeouts of that full length spend retries, which must outlast a change of routes. */
+void rc_requester_handle_timeout(struct qp *qp, mrc_time now)
+{
+    struct rc_requester *rc = qp->rc_requester;
+    if (rc->timeout_at > now) {
+        qp_wake_by(qp, rc->timeout_at);
+        return;
+    }
+    qp->stats.timeouts++;
+    if (rc->wait_ps == full_timeout(qp))
+        spend_retry(qp, now);
+    rc->wait_ps = MIN(2 * rc->wait_ps, full_timeout(qp));
+    rc->cautious = true;
+    go_back(qp);
+}

@@ -1,0 +1,120 @@
+/* What every link-level flow control shares: the count of buffered bytes, and its place between
+ * the link and the queues. */
+#include "port/flow_control.h"
+
+#include "packet/address.h"
+#include "packet/envelope.h"
+
+#include <stdlib.h>
+
+void flow_attach(struct device *device, uint16_t usid)
+{
+    static const struct flow_control *const CONTROLS[] = {
+        [MRC_FLOW_NONE] = NULL, [MRC_FLOW_PFC] = &PFC, [MRC_FLOW_CREDITS] = &CREDITS};
+    const struct flow_control *control = CONTROLS[device->config->flow.control];
+    struct flow *flow = allocate(1, sizeof *flow + device->port_count * sizeof(void *));
+    flow->control = control;
+    flow->usid = usid;
+    for (uint32_t number = 0; number < device->port_count; number++) {
+        struct flow_port *port = allocate(1, control ? control->port_size : sizeof *port);
+        *port = (struct flow_port){
+            .device = device, .config = device->config, .number = number, .timer.rank = number};
+        flow->ports[number] = port;
+    }
+    device->flow = flow;
+}
+
+void flow_detach(struct device *device)
+{
+    for (uint32_t number = 0; number < device->port_count; number++)
+        free(device->flow->ports[number]);
+    timers_free(&device->flow->timers);
+    free(device->flow);
+}
+
+bool flow_hold(struct device *device, const struct frame *frame, mrc_time now)
+{
+    struct flow_port *port = device->flow->ports[frame->ingress];
+    const unsigned lane = frame->queue - QUEUE_DATA;
+    if (port->held_bytes[lane] + frame->length > device->config->flow.buffer_bytes)
+        return false;
+    port->held_bytes[lane] += frame->length;
+    port->max_held_bytes = MAX(port->max_held_bytes, port->held_bytes[lane]);
+    if (device->flow->control)
+        device->flow->control->on_hold(port, lane, frame->length, now);
+    return true;
+}
+
+void flow_release(struct device *device, const struct frame *frame, mrc_time now)
+{
+    struct flow_port *port = device->flow->ports[frame->ingress];
+    const unsigned lane = frame->queue - QUEUE_DATA;
+    port->held_bytes[lane] -= frame->length;
+    if (device->flow->control)
+        device->flow->control->on_release(port, lane, frame->length, now);
+}
+
+/* Written only as it leaves, so that it tells the latest state, in order with the data. */
+static struct frame *link_local_frame(struct device *device, unsigned number, mrc_time now)
+{
+    const struct flow *flow = device->flow;
+    const uint32_t plane = (flow->usid & USID_ROLE) == USID_HOST ? number : flow->usid >> 8 & 0xF;
+    struct frame *frame = frame_new(device->frames);
+    frame->length = LINK_LOCAL_BYTES;
+    memset(frame->bytes, 0, LINK_LOCAL_BYTES);
+    mac_of_port(frame->bytes, plane, device->ports[number].neighbour);
+    mac_of_port(frame->bytes + 6, plane, flow->usid);
+    put16(frame->bytes + ETH_TYPE, flow->control->ethertype);
+    flow->control->emit(flow->ports[number], frame->bytes, now);
+    return frame;
+}
+
+struct frame *flow_poll_frame(struct device *device, unsigned port, mrc_time now)
+{
+    const struct flow_control *control = device->flow->control;
+    struct flow_port *own = device->flow->ports[port];
+    struct egress *egress = &device->ports[port];
+    if (!control)
+        return device->ops->poll_frame(device, port, now);
+    if (egress->backlog & BACKLOG_LINK_LOCAL) {
+        egress->backlog &= ~BACKLOG_LINK_LOCAL;
+        return link_local_frame(device, port, now);
+    }
+    egress->stopped = 0;
+    for (unsigned lane = 0; lane < device->config->class_count; lane++) {
+        const struct frame *next = egress->queues[QUEUE_DATA + lane].frames.head;
+        if (next && !control->may_send(own, lane, next->length, now))
+            egress->stopped |= 1 << (QUEUE_DATA + lane);
+    }
+    struct frame *frame = device->ops->poll_frame(device, port, now);
+    if (frame && frame->queue >= QUEUE_DATA && control->on_send)
+        control->on_send(own, frame->queue - QUEUE_DATA, frame->length, now);
+    return frame;
+}
+
+bool flow_handle_frame(struct device *device, unsigned port, struct frame *frame, mrc_time now)
+{
+    const struct flow_control *control = device->flow->control;
+    if (!control || frame->length < LINK_LOCAL_BYTES ||
+        get16(frame->bytes + ETH_TYPE) != control->ethertype)
+        return false;
+    control->handle_frame(device->flow->ports[port], frame->bytes, now);
+    frame_free(device->frames, frame);
+    return true;
+}
+
+void flow_handle_timeout(struct device *device, mrc_time now)
+{
+    struct flow *flow = device->flow;
+    while (timers_next(&flow->timers) <= now) {
+        struct timer *timer = timers_first(&flow->timers);
+        timers_set(&flow->timers, timer, NEVER);
+        flow->control->handle_timeout(CONTAINER_OF(timer, struct flow_port, timer), now);
+    }
+}
+
+void flow_handle_carrier(struct device *device, unsigned port, bool up, mrc_time now)
+{
+    if (device->flow->control)
+        device->flow->control->handle_carrier(device->flow->ports[port], up, now);
+}

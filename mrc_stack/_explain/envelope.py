@@ -34,6 +34,8 @@ class Envelope(NamedTuple):
     """The outermost hop limit, plus 256 under SRv6: it falls at every hop, decapsulation too."""
     route: bytes
     """The outer destination, if there is one."""
+    containers: bytes
+    """As much of the source route as this frame shows, first container first."""
     ip_at: int
     bth_at: int
     end: int
@@ -47,7 +49,7 @@ def parse(frame: bytes, linktype: int) -> Envelope | None:
             type_at, at = at + 2, at + 4
         if frame[type_at : type_at + 2] not in _IP_TYPES:
             return None
-    route = b""
+    route = containers = b""
     if frame[at : at + 1] < b"\x60":
         first, tos, length, fragment, hops_left, protocol, src, dst = _IPV4_HEADER.unpack_from(
             frame, at
@@ -60,8 +62,13 @@ def parse(frame: bytes, linktype: int) -> Envelope | None:
         tos = word >> 20 & 0xFF
         if protocol in (_IPV6, _ROUTING):
             route, hops_left, at = dst, hops_left + 256, at + 40
+            containers = route
             if protocol == _ROUTING:
-                protocol, extra = struct.unpack_from("BB", frame, at)
+                protocol, extra, left, last = struct.unpack_from("BBxBB", frame, at)
+                entries = range(at + 8 + 16 * min(last, extra // 2 - 1), at, -16)
+                listed = b"".join(frame[entry : entry + 16] for entry in entries)
+                # An SRH that only extends the path leaves the first container out.
+                containers = route + listed if left > last or not listed else listed
                 at += 8 + 8 * extra
             if protocol != _IPV6:
                 return None
@@ -72,6 +79,5 @@ def parse(frame: bytes, linktype: int) -> Envelope | None:
         return None
     sport, dport, udp_length = _UDP_HEADER.unpack_from(frame, udp_at)
     ev = sport << 16 | label
-    return Envelope(
-        src, dst, ev, dport, udp_length, tos >> 2, marked, hops_left, route, at, udp_at + 8, end
-    )
+    header = (src, dst, ev, dport, udp_length, tos >> 2, marked, hops_left)
+    return Envelope(*header, route, containers, at, udp_at + 8, end)

@@ -58,6 +58,7 @@ class Packet:
     payload_bytes: int
     header: bytes
     """What follows the BTH of a control packet, as far as it was captured."""
+    containers: bytes
     hops_left: int = 0
     sightings: list[Sighting] = field(default_factory=list)
     trimmed: Sighting | None = None
@@ -185,6 +186,7 @@ class Capture:
             rtx=bool(flags & 0x20),
             payload_bytes=payload,
             header=header,
+            containers=outside.containers,
         )
         alike.append(packet)
         self.packets.append(packet)

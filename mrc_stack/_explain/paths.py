@@ -13,9 +13,10 @@ from mrc_stack._explain.packets import Capture, Packet
 _MISSED_TURNS = 16
 
 
-def usids(route: bytes) -> str:
-    """The uSIDs of an F3216 container."""
-    return " ".join(word for word in route[4:].hex(" ", 2).split() if word != "0000")
+def usids(containers: bytes) -> str:
+    """The uSIDs of some F3216 containers."""
+    words = containers.hex(" ", 2).split()
+    return " ".join(word for at, word in enumerate(words) if at % 8 >= 2 and word != "0000")
 
 
 def _switches(capture: Capture, packet: Packet) -> str | None:
@@ -34,12 +35,12 @@ def by_path(capture: Capture, flow: Flow) -> dict[str, list[int]]:
     first_route: dict[int, bytes] = {}
     for index, packet in enumerate(flow.writes):
         # Several EVs may share a source route. Without one, only the EV names the path.
-        route = first_route.setdefault(packet.ev, packet.sightings[0].route)
+        route = first_route.setdefault(packet.ev, packet.containers)
         by_route.setdefault((packet.plane, route or packet.ev), []).append(index)
     paths: dict[str, list[int]] = {}
     for indexes in by_route.values():
         first = flow.writes[indexes[0]]
-        route = first.sightings[0].route
+        route = first.containers
         named = (_switches(capture, flow.writes[index]) for index in indexes[:_MISSED_TURNS])
         name = next(filter(None, named), None) or (
             f"plane {first.plane}, "

@@ -135,6 +135,10 @@ class Memory:
         check = lib.mrc_region_check(self._live[region.lkey].pointer)
         return (check.covered_bytes, check.wrong_bytes, check.repeated_bytes) == (len(region), 0, 0)
 
+    def wrong_bytes(self, region: Region) -> int:
+        """Of those written to a pattern so far."""
+        return int(lib.mrc_region_check(self._live[region.lkey].pointer).wrong_bytes)
+
     def is_slice(self, region: Region) -> bool:
         registration = self._live.get(region.lkey)
         return registration is not None and registration.length != region.length

@@ -9,6 +9,7 @@ from mrc_stack._cli import demo, paths, run, settings, wireshark
 from mrc_stack._cli.doctor import doctor
 from mrc_stack._cli.explain import explain
 from mrc_stack._cli.output import errors
+from mrc_stack._cli.perftest import write_bw, write_lat
 from mrc_stack._cli.plan import plan
 from mrc_stack._errors import MrcError
 
@@ -22,6 +23,8 @@ app = typer.Typer(
 
 app.command()(demo.demo)
 app.command()(run.run)
+app.command()(write_bw)
+app.command()(write_lat)
 app.command()(paths.paths)
 app.command("map")(paths.map_command)
 app.command()(settings.settings)

@@ -1,0 +1,152 @@
+"""`mrc write-bw` and `mrc write-lat`"""
+
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+import typer
+
+from mrc_stack._cli.options import Overrides, with_fabric_options
+from mrc_stack._cli.output import JsonOption, errors, print_json
+from mrc_stack._cli.place import FaultOption, NameOption, run_job
+
+# Each column's key in a row, its heading, and its decimals. Rows print as they come, so the
+# headings set the widths.
+Columns = list[tuple[str, str, int]]
+
+_COUNTS: Columns = [("bytes", "    #bytes", 0), ("iterations", "#iterations", 0)]
+_BANDWIDTH: Columns = [
+    *_COUNTS,
+    ("bw_peak_gbps", "BW peak[Gb/sec]", 2),
+    ("bw_average_gbps", "BW average[Gb/sec]", 2),
+    ("msg_rate_mpps", "MsgRate[Mpps]", 6),
+]
+_LATENCY: Columns = [
+    *_COUNTS,
+    *((f"t_{name}_us", f"t_{name}[usec]", 2) for name in ("min", "max", "typical", "avg", "stdev")),
+    ("p99_us", "99%[usec]", 2),
+    ("p99_9_us", "99.9%[usec]", 2),
+]
+
+Size = Annotated[
+    str, typer.Option("--size", "-s", metavar="BYTES", help="Of each write, such as 32K.")
+]
+All = Annotated[bool, typer.Option("--all", "-a", help="Every power of two from 2 B to 8 MiB.")]
+Endless = Annotated[
+    bool,
+    typer.Option("--run_infinitely", "--run-infinitely", help="Print row after row until Ctrl-C."),
+]
+# Scripts written for perftest pass these. Rates are always in Gb/s, and no CPU's clock is read.
+Ignored = Annotated[bool, typer.Option("--report_gbits", "--CPU-freq", "-F", hidden=True)]
+
+
+def _print_row(columns: Columns, row: dict[str, Any]) -> None:
+    cells = (
+        ("-" if row[key] is None else f"{row[key]:.{decimals}f}").rjust(len(heading))
+        for key, heading, decimals in columns
+    )
+    print("  ".join(cells), flush=True)
+
+
+def _measure(
+    job: Callable[..., Awaitable[None]],
+    columns: Columns,
+    options: dict[str, Any],
+    as_json: bool,
+    **where: Any,
+) -> None:
+    rows: list[dict[str, Any]] = []
+
+    def on_row(row: dict[str, Any]) -> None:
+        if not as_json:
+            if not rows:
+                errors.print("Rates and times are in fabric time.")
+                print("  ".join(heading for _, heading, _ in columns))
+            _print_row(columns, row)
+        elif options["run_infinitely"]:
+            print_json(row)
+            sys.stdout.flush()
+        if not rows or not options["run_infinitely"]:
+            rows.append(row)
+
+    run_job(job, on_row=on_row, **where, **options)
+    if as_json and not options["run_infinitely"]:
+        print_json(rows)
+
+
+@with_fabric_options
+def write_bw(
+    src: str,
+    dst: str,
+    *,
+    size: Size = "64K",
+    every_size: All = False,
+    iters: Annotated[
+        int | None,
+        typer.Option(
+            "--iters", "-n", metavar="N", help="Writes per QP. By default 5000, or 128 MiB in all."
+        ),
+    ] = None,
+    qp: Annotated[int, typer.Option("--qp", "-q", metavar="N", help="Queue pairs.")] = 1,
+    tx_depth: Annotated[
+        int, typer.Option("--tx-depth", "-t", metavar="N", help="Writes outstanding on each QP.")
+    ] = 128,
+    bidirectional: Annotated[
+        bool, typer.Option("--bidirectional", "-b", help="Write both ways, and add the two up.")
+    ] = False,
+    duration: Annotated[
+        str | None,
+        typer.Option(
+            "--duration", "-D", metavar="TIME", help="Fabric time for a row, such as 1ms."
+        ),
+    ] = None,
+    run_infinitely: Endless = False,
+    ignored: Ignored = False,
+    as_json: JsonOption = False,
+    name: NameOption = None,
+    fault: FaultOption = None,
+    overrides: Overrides,
+) -> None:
+    """Measure the bandwidth of writes in fabric time, as perftest's ib_write_bw does."""
+    from mrc_stack._workloads import perftest
+
+    options: dict[str, Any] = {"src": src, "dst": dst, "size": size, "all": every_size}
+    options |= {"iters": iters, "qp": qp, "tx_depth": tx_depth, "bidirectional": bidirectional}
+    options |= {"duration": duration, "run_infinitely": run_infinitely}
+    perftest.BandwidthPlan.read(options)  # before a fabric is built
+    where = {"overrides": overrides, "faults": fault, "lab_name": name}
+    _measure(perftest.write_bw, _BANDWIDTH, options, as_json, **where)
+
+
+@with_fabric_options
+def write_lat(
+    src: str,
+    dst: str,
+    *,
+    size: Size = "2",
+    every_size: All = False,
+    iters: Annotated[
+        int | None,
+        typer.Option(
+            "--iters", "-n", metavar="N", help="Ping-pongs. By default 1000, or 16 MiB each way."
+        ),
+    ] = None,
+    run_infinitely: Endless = False,
+    ignored: Ignored = False,
+    as_json: JsonOption = False,
+    name: NameOption = None,
+    fault: FaultOption = None,
+    overrides: Overrides,
+) -> None:
+    """Measure the latency of writes in fabric time, as perftest's ib_write_lat does.
+
+    Latency is half a ping-pong. The default link and NIC latencies are fitted to the published
+    5.09 us within a leaf and 6.54 us across a spine.
+    """
+    from mrc_stack._workloads import perftest
+
+    options: dict[str, Any] = {"src": src, "dst": dst, "size": size, "all": every_size}
+    options |= {"iters": iters, "run_infinitely": run_infinitely}
+    perftest.LatencyPlan.read(options)  # before a fabric is built
+    where = {"overrides": overrides, "faults": fault, "lab_name": name}
+    _measure(perftest.write_lat, _LATENCY, options, as_json, **where)

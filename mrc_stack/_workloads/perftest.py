@@ -1,0 +1,278 @@
+"""The jobs behind `mrc write-bw` and `mrc write-lat`. Each reports a row for each measurement."""
+
+import itertools
+import math
+import random
+import statistics
+from array import array
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
+from typing import Annotated, Any, Self
+
+import trio
+from pydantic import model_validator
+
+from mrc_stack._connection import Connection
+from mrc_stack._cq import Completion
+from mrc_stack._defaults import known
+from mrc_stack._errors import CompletionError, InputError, MrcError, StalledError
+from mrc_stack._fabric import Fabric
+from mrc_stack._model import Model, Name, Size, Time, Whole, between
+from mrc_stack._settings import about
+from mrc_stack._units import PS_PER_S, PS_PER_US, format_time, gbps
+from mrc_stack._workloads.stream import MAX_DEPTH, Payload, Stream
+
+ALL_SIZES = [1 << power for power in range(1, 24)]
+MAX_WRITES = 5_000_000
+MAX_BYTES = 1 << 40  # of one region
+# Without -n, large messages get fewer iterations than perftest's, so that a row takes seconds.
+BANDWIDTH_BYTES, LATENCY_BYTES, FEWEST_ITERATIONS = 128 << 20, 16 << 20, 5
+UNPACED_ROW_PS = 500 * PS_PER_US
+
+Row = dict[str, Any]
+Report = Callable[[Row], Awaitable[None]]
+
+
+class _Plan(Model):
+    src: Name
+    dst: Name
+    size: Size
+    all: bool = False
+    iters: Whole | None = about(None, "", 1, MAX_WRITES)
+    run_infinitely: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.src == self.dst:
+            raise InputError(f"both ends are {self.src}; name two hosts, such as h0 h2")
+        if self.all and self.run_infinitely:
+            raise InputError("--run_infinitely never ends its first size, so give -s and not -a")
+        return self
+
+    @property
+    def sizes(self) -> list[int]:
+        return ALL_SIZES if self.all else [self.size]
+
+    def iterations(self, most: int, fitting: int) -> int:
+        return self.iters or max(min(most, fitting), FEWEST_ITERATIONS)
+
+
+class LatencyPlan(_Plan):
+    size: Annotated[Size, between("1B", "64MiB")] = 2
+
+
+class BandwidthPlan(_Plan):
+    size: Annotated[Size, between("1B", "2GiB")] = 65536
+    qp: Whole = about(1, "", 1, 1024)
+    tx_depth: Whole = about(128, "", 1, MAX_DEPTH)
+    bidirectional: bool = False
+    duration: Annotated[Time, between("1us", "1s")] | None = None
+
+    @model_validator(mode="after")
+    def _check_amount(self) -> Self:
+        if self.iters and (self.duration or self.run_infinitely):
+            raise InputError("-n cannot go with -D or --run_infinitely, which run by the clock")
+        writes = (self.iters or FEWEST_ITERATIONS) * self.qp
+        if writes > MAX_WRITES or writes * self.sizes[-1] > MAX_BYTES:
+            raise InputError(f"the limit is {MAX_WRITES} writes and 1TiB; lower -n, -q or -s")
+        return self
+
+
+def peak_rate(posted: Sequence[int], completed: Sequence[int]) -> float:
+    """perftest's peak: the most writes per unit of time from any post to any later completion.
+
+    Both are in time order. Trying every pair is quadratic, so this is Dinkelbach's method: each
+    pass finds the pair that beats the best rate so far by most.
+    """
+    best = 0.0
+    while True:
+        start, pair, most = 0, (0, 0), -math.inf
+        for end, time in enumerate(completed):
+            if best * (posted[end] - posted[start]) > end - start:
+                start = end
+            if (gain := end - start + 1 - best * (time - posted[start])) > most:
+                pair, most = (start, end), gain
+        rate = (pair[1] - pair[0] + 1) / (completed[pair[1]] - posted[pair[0]])
+        if rate <= best:
+            return best
+        best = rate
+
+
+def _patience_ps(fabric: Fabric) -> int:
+    """By default a QP never gives up, so on a fabric with no path left the test has to."""
+    return max(PS_PER_S // 10, 1000 * known(fabric._engine.settings.base_rtt))
+
+
+def _stalled(plan: _Plan, waited_ps: int) -> StalledError:
+    return StalledError(
+        f"nothing got through between {plan.src} and {plan.dst} in {format_time(waited_ps)} of "
+        "fabric time; `mrc paths` and `mrc map` show what is broken"
+    )
+
+
+class _TimedStream(Stream):
+    """Notes when each write was posted and when it completed."""
+
+    times: "tuple[array[int], array[int]]"
+
+    def _complete(self, sender: Connection, posted_ps: int, completion: Completion) -> None:
+        self.times[0].append(posted_ps)
+        self.times[1].append(self._engine.now)
+        super()._complete(sender, posted_ps, completion)
+
+
+class _Traffic:
+    """The one stream of a bandwidth test, or the two that share its QPs."""
+
+    def __init__(self, fabric: Fabric, streams: list[_TimedStream]) -> None:
+        self._clock, self._streams = fabric._clock, streams
+        self._waiters: list[trio.lowlevel.Task] = []
+        self.posted, self.completed = array("q"), array("q")
+        for stream in streams:
+            stream.times = self.posted, self.completed
+            stream.start(lambda: self._clock.wake(self._waiters))
+
+    @property
+    def bytes_placed(self) -> int:
+        return sum(stream.bytes_placed for stream in self._streams)
+
+    @property
+    def has_ended(self) -> bool:
+        return all(stream.end_ps is not None for stream in self._streams)
+
+    async def run(self, most_ps: int) -> None:
+        with self._clock.move_on_after(most_ps):
+            while not self.has_ended:
+                await self._clock.park(self._waiters, "the writes")
+        for stream in self._streams:
+            target = stream.payload.target
+            if stream.end_ps is not None and stream.status != "ok":
+                raise CompletionError(stream.status, f"a write failed with {stream.status}")
+            if target._memory.wrong_bytes(target) or (
+                stream.status == "ok" and not stream.payload.has_arrived()
+            ):
+                raise MrcError("the receiver's memory does not hold what was written")
+
+
+@asynccontextmanager
+async def _traffic(
+    fabric: Fabric, plan: BandwidthPlan, size: int, writes: int
+) -> AsyncIterator[_Traffic]:
+    with ExitStack() as cleanup:
+        pairs: list[tuple[Connection, Connection]] = []
+        for _ in range(plan.qp):
+            one, other = await fabric.connect(plan.src, plan.dst)
+            pairs.append((cleanup.enter_context(closing(one)), other))
+            cleanup.enter_context(closing(other))
+        directions = [pairs, [(back, out) for out, back in pairs]][: 1 + plan.bidirectional]
+        streams = []
+        for seed, ends in enumerate(directions, fabric._engine.settings.seed):
+            payload = Payload(ends[0][0].qp.host, ends[0][1].qp.host, size * writes, seed)
+            stream = _TimedStream(fabric, ends, payload, size, plan.tx_depth)
+            streams.append(cleanup.enter_context(closing(stream)))
+        yield _Traffic(fabric, streams)
+
+
+def _bandwidth_row(size: int, writes: int, placed: int, time_ps: int, peak: float | None) -> Row:
+    return {
+        "bytes": size,
+        "iterations": writes,
+        "bw_peak_gbps": peak and round(gbps(size, 1) * peak, 4),
+        "bw_average_gbps": round(gbps(placed, time_ps), 4),
+        "msg_rate_mpps": round(placed / size / time_ps * PS_PER_US, 6),
+        "time_us": time_ps / PS_PER_US,
+    }
+
+
+async def _by_count(fabric: Fabric, plan: BandwidthPlan, size: int) -> Row:
+    writes = plan.qp * plan.iterations(5000, BANDWIDTH_BYTES // (size * plan.qp))
+    async with _traffic(fabric, plan, size, writes) as traffic:
+        while not traffic.has_ended:
+            before = traffic.bytes_placed, len(traffic.completed)
+            await traffic.run(_patience_ps(fabric))
+            if (traffic.bytes_placed, len(traffic.completed)) == before:
+                raise _stalled(plan, _patience_ps(fabric))
+        posted, completed = sorted(traffic.posted), traffic.completed
+        time_ps, peak = completed[-1] - posted[0], peak_rate(posted, completed)
+        return _bandwidth_row(size, len(completed), traffic.bytes_placed, time_ps, peak)
+
+
+async def _by_clock(fabric: Fabric, plan: BandwidthPlan, size: int, report: Report) -> None:
+    slowdown = fabric._engine.settings.slowdown
+    row_ps = plan.duration or (int(PS_PER_S / slowdown) if slowdown else UNPACED_ROW_PS)
+    while True:
+        async with _traffic(fabric, plan, size, MAX_BYTES // size) as traffic:
+            while not traffic.has_ended:
+                began, before = fabric._engine.now, traffic.bytes_placed
+                del traffic.posted[:], traffic.completed[:]
+                await traffic.run(row_ps)
+                placed, time_ps = traffic.bytes_placed - before, fabric._engine.now - began
+                await report(_bandwidth_row(size, len(traffic.completed), placed, time_ps, None))
+                if not plan.run_infinitely:
+                    return
+
+
+async def write_bw(fabric: Fabric, report: Report, **options: Any) -> None:
+    plan = BandwidthPlan.read(options)
+    for size in plan.sizes:
+        if plan.duration or plan.run_infinitely:
+            await _by_clock(fabric, plan, size, report)
+        else:
+            await report(await _by_count(fabric, plan, size))
+
+
+def _latency_row(size: int, round_trips_ps: list[int]) -> Row:
+    halves = sorted(ps / 2 / PS_PER_US for ps in round_trips_ps)
+    figures = {
+        "t_min_us": halves[0],
+        "t_max_us": halves[-1],
+        "t_typical_us": statistics.median(halves),
+        "t_avg_us": statistics.fmean(halves),
+        "t_stdev_us": statistics.pstdev(halves),
+        "p99_us": halves[math.ceil(len(halves) * 0.99) - 1],
+        "p99_9_us": halves[math.ceil(len(halves) * 0.999) - 1],
+    }
+    rounded = {name: round(value, 4) for name, value in figures.items()}
+    return {"bytes": size, "iterations": len(halves), **rounded}
+
+
+async def _ping_pong(
+    fabric: Fabric, plan: LatencyPlan, ends: tuple[Connection, Connection], size: int
+) -> Row:
+    """The far end writes back what it was sent. An immediate tells each end that its turn came."""
+    engine, (near, far) = fabric._engine, ends
+    data, returned = random.Random(engine.settings.seed).randbytes(size), bytearray(size)
+    patience_ps = _patience_ps(fabric) + round(
+        16 * size * PS_PER_S // engine.settings.link_rate, -9
+    )
+    round_trips_ps = []
+    with (
+        near.qp.host.register(data) as source,
+        far.qp.host.register(bytearray(size)) as relay,
+        near.qp.host.register(returned) as target,
+    ):
+        for _ in range(plan.iterations(1000, LATENCY_BYTES // size)):
+            began = engine.now
+            with fabric._clock.move_on_after(patience_ps) as scope:
+                near.qp.post_write(source, relay.remote, imm=0, signaled=False)
+                await far.recv()
+                far.qp.post_write(relay, target.remote, imm=0, signaled=False)
+                await near.recv()
+            if scope.cancelled_caught:
+                raise _stalled(plan, patience_ps)
+            round_trips_ps.append(engine.now - began)
+        # A write whose ACK is still missing may be sent again, so its source must outlive it.
+        with fabric._clock.move_on_after(patience_ps):
+            for end, region, remote in [(near, source, relay), (far, relay, target)]:
+                await end.write(region[:0], remote.remote)
+    if returned != data:
+        raise MrcError("what came back is not what was written")
+    return _latency_row(size, round_trips_ps)
+
+
+async def write_lat(fabric: Fabric, report: Report, **options: Any) -> None:
+    plan = LatencyPlan.read(options)
+    ends = await fabric.connect(plan.src, plan.dst)
+    with closing(ends[0]), closing(ends[1]):
+        for size in itertools.repeat(plan.size) if plan.run_infinitely else plan.sizes:
+            await report(await _ping_pong(fabric, plan, ends, size))

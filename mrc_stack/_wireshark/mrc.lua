@@ -4,7 +4,9 @@
 set_plugin_info({ version = "1.0", description = "OCP Multipath Reliable Connection" })
 
 local mrc = Proto("mrc", "Multipath Reliable Connection")
-local floor, format = math.floor, string.format
+-- The envelope has half of the fields. As a protocol of its own, one question covers them all.
+local envelope = Proto("mrc.envelope", "MRC Envelope")
+local floor, format, byte = math.floor, string.format, string.byte
 
 local PSNS = 0x1000000
 local BTH_BYTES, ICRC_BYTES, UDP_BYTES = 12, 4, 8
@@ -44,11 +46,25 @@ local YES = { [0] = "No", "Yes" }
 local fields = {}
 local LAYOUTS = {}
 
+local function integer(bytes, row)
+  local value, b, c, d = byte(bytes, row[3] + 1, row[3] + row[4])
+  if d then
+    value = ((value * 256 + b) * 256 + c) * 256 + d
+  elseif c then
+    value = (value * 256 + b) * 256 + c
+  elseif b then
+    value = value * 256 + b
+  end
+  if row.signed and value >= 0x8000 then return value - 0x10000 end
+  return row.bits and floor(value / row.unit) % row.span or value
+end
+
 -- A row is { name, label, first byte, bytes }, then bits = { high, low } if it has only those,
 -- and how to show it: hex, signed, names, or a ProtoField kind that is no integer.
 local function layout(header, title, size, rows)
   fields[header] = ProtoField.none("mrc." .. header, title)
-  for _, row in ipairs(rows) do
+  local by_name, own = {}, {}
+  for index, row in ipairs(rows) do
     local name, bytes = header .. "." .. row[1], row[4]
     if row.bits then
       row.unit, row.span = floor(2 ^ row.bits[2]), floor(2 ^ (row.bits[1] - row.bits[2] + 1))
@@ -59,9 +75,18 @@ local function layout(header, title, size, rows)
       row.field = ProtoField[(row.signed and "int" or "uint") .. 8 * bytes]("mrc." .. name, row[2],
         row.hex and base.HEX or base.DEC, row.names, row.bits and (row.span - 1) * row.unit)
     end
-    fields[name] = row.field
+    fields[name], by_name[row[1]], own[index] = row.field, row, row.field
   end
-  LAYOUTS[header] = { size = size, rows = rows }
+  -- Most fields are only ever shown, so each is decoded when it is first used.
+  local function decode(values, name)
+    local row = by_name[name]
+    if not row or row.when and not row.when(values) then return nil end
+    local value = integer(values.bytes, row)
+    values[name] = value
+    return value
+  end
+  LAYOUTS[header] = { size = size, rows = rows, field = fields[header], fields = own,
+    __index = decode }
 end
 
 local function with_timestamp(at, rows)
@@ -111,6 +136,8 @@ layout("udp", "UDP", UDP_BYTES, {
   { "length", "Length", 4, 2 },
   { "checksum", "Checksum", 6, 2, hex = true },
 })
+
+envelope.fields, fields = fields, {}
 
 layout("bth", "Base Transport Header", BTH_BYTES, {
   { "opcode", "Opcode", 0, 1, hex = true, names = OPCODES },
@@ -206,7 +233,6 @@ end
 
 local function declare(name, kind, ...) fields[name] = ProtoField[kind]("mrc." .. name, ...) end
 
-declare("envelope", "none", "Envelope")
 declare("payload.data", "bytes", "Payload")
 declare("payload.length", "uint16", "Payload length as sent")
 declare("payload.pad", "bytes", "Padding")
@@ -256,44 +282,54 @@ mrc.experts = notes
 ---------------------------------------------------------------------------------------------------
 -- Reading
 
-local function integer(bytes, row)
-  local value = 0
-  for i = row[3] + 1, row[3] + row[4] do value = value * 256 + bytes:byte(i) end
-  if row.signed and value >= 0x8000 then return value - 0x10000 end
-  return row.bits and floor(value / row.unit) % row.span or value
-end
+-- Whether a filter, a column or the details pane will look at a field of the current frame.
+local is_wanted
 
--- Adds a header to the tree, and returns its integer fields by name; nil if it is not all there.
+-- Adds a header to any tree, and returns its integer fields by name; nil if it is not all there.
 -- Tree items are most of the cost of a packet, so only those that something will look at are made.
 local function read(header, tvb, at, tree)
-  local size, captured = LAYOUTS[header].size, tvb:len()
+  local shape, captured = LAYOUTS[header], tvb:len()
+  local size, its_fields = shape.size, shape.fields
   if at + size > captured then return nil end
-  local bytes, referenced = tvb:raw(at, size), tree.referenced
-  local subtree = tree
-  if referenced(tree, fields[header]) then subtree = tree:add(fields[header], tvb(at, size)) end
-  local values = { tree = subtree, at = at }
-  for _, row in ipairs(LAYOUTS[header].rows) do
-    if not row.when or row.when(values) and at + row[3] + row[4] <= captured then
-      if referenced(tree, row.field) then subtree:add(row.field, tvb(at + row[3], row[4])) end
-      if row[4] <= 4 then values[row[1]] = integer(bytes, row) end
+  if tree and is_wanted(tree, shape.field) then tree = tree:add(shape.field, tvb(at, size)) end
+  local values = setmetatable({ tree = tree, bytes = tvb:raw(at, size) }, shape)
+  for index = 1, tree and #its_fields or 0 do
+    if is_wanted(tree, its_fields[index]) then
+      local row = shape.rows[index]
+      if not row.when or row.when(values) and at + row[3] + row[4] <= captured then
+        tree:add(row.field, tvb(at + row[3], row[4]))
+      end
     end
   end
   return values
 end
 
 local function derived(tree, name, value)
-  if value and tree:referenced(fields[name]) then tree:add(fields[name], value):set_generated() end
+  if value and is_wanted(tree, fields[name]) then tree:add(fields[name], value):set_generated() end
+end
+
+-- The preferences, copied out because reading one is slow.
+local prefs = {}
+
+local function copy_prefs()
+  prefs.dscp_trimmed, prefs.check_icrc = mrc.prefs.dscp_trimmed, mrc.prefs.check_icrc
+  prefs.dscp_trimmed_lasthop = mrc.prefs.dscp_trimmed_lasthop
+  local high, low = mrc.prefs.plane_bits:match("^%s*(%d+)%s*:%s*(%d+)%s*$")
+  high, low = tonumber(high or ""), tonumber(low or "")
+  local usable = high and high <= 31 and low <= high
+  prefs.plane_span, prefs.plane_unit = usable and 2 ^ (high + 1), usable and 2 ^ low
 end
 
 local function plane_of(ev)
-  local high, low = mrc.prefs.plane_bits:match("^%s*(%d+)%s*:%s*(%d+)%s*$")
-  high, low = tonumber(high or ""), tonumber(low or "")
-  if not high or high > 31 or low > high then return nil end
-  return floor(ev % 2 ^ (high + 1) / 2 ^ low)
+  return prefs.plane_span and floor(ev % prefs.plane_span / prefs.plane_unit) or nil
 end
 
 local eth_dst, udp_sport = Field.new("eth.dst"), Field.new("udp.srcport")
 local ipv6_src, ipv4_version = Field.new("ipv6.src"), Field.new("ip.version")
+
+-- Wireshark can be asked about a protocol only by way of its dissector.
+function envelope.dissector() return 0 end
+local any_envelope_field = envelope.dissector
 
 local function last(extractor)
   local all = { extractor() }
@@ -306,8 +342,8 @@ local function read_envelope(packet, pinfo, root)
   packet.ev = pinfo.src_port * 0x10000
   if not port then return end
   local frame, udp_at = port.source, port.offset
-  local tree = root:add(fields.envelope):set_generated()
-  local eth, ipv4 = last(eth_dst), last(ipv4_version)
+  local tree = is_wanted(root, any_envelope_field) and root:add(envelope):set_generated()
+  local eth, ipv4 = tree and last(eth_dst), last(ipv4_version)
   local inner, before = last(ipv6_src)
   if eth then read("eth", eth.source, eth.offset, tree) end
   if inner and inner.offset + 32 == udp_at then
@@ -315,10 +351,11 @@ local function read_envelope(packet, pinfo, root)
     if before then
       -- The IPv6 header of a mirror's tunnel is not an outer header.
       local at = before.offset - 8
-      local routed = frame(at + 6, 1):uint() == 43
-      if at + 40 + (routed and 8 + 8 * frame(at + 41, 1):uint() or 0) == ip_at then
+      local first = frame:raw(at, 42)
+      local routed = byte(first, 7) == 43
+      if at + 40 + (routed and 8 + 8 * byte(first, 42) or 0) == ip_at then
         outer = read("outer", frame, at, tree)
-        if routed then read("srh", frame, at + 40, tree) end
+        if routed and tree then read("srh", frame, at + 40, tree) end
       end
     end
     local ip = read("ip", frame, ip_at, tree)
@@ -327,7 +364,7 @@ local function read_envelope(packet, pinfo, root)
     packet.marked = ip.ecn == 3 or (outer or ip).ecn == 3
     packet.hops_left = outer and 256 + outer.hop_limit or ip.hop_limit
     packet.covered = frame:raw(ip_at, 40 + UDP_BYTES)
-    packet.src, packet.dst = frame:raw(ip_at + 8, 16), frame:raw(ip_at + 24, 16)
+    packet.src, packet.dst = ip.bytes:sub(9, 24), ip.bytes:sub(25, 40)
   elseif ipv4 and ipv4.offset + frame(ipv4.offset, 1):uint() % 16 * 4 == udp_at then
     local class = frame(ipv4.offset + 1, 1):uint()
     packet.dscp, packet.marked = floor(class / 4), class % 4 == 3
@@ -348,10 +385,10 @@ local xor = _VERSION == "Lua 5.2" and bit32.bxor
 -- What each byte adds to the CRC when `after` more bytes of its word follow it.
 local function crc_table(after)
   local steps = {}
-  for byte = 0, 255 do
-    local crc = byte
+  for value = 0, 255 do
+    local crc = value
     for _ = 1, 8 + 8 * after do crc = xor(floor(crc / 2), crc % 2 * 0xEDB88320) end
-    steps[byte] = crc
+    steps[value] = crc
   end
   return steps
 end
@@ -359,7 +396,7 @@ local step0, step1, step2, step3 = crc_table(0), crc_table(1), crc_table(2), crc
 
 -- Four bytes at a time, since calls are what cost.
 local function crc32(data)
-  local crc, byte, words = 0xFFFFFFFF, string.byte, #data - #data % 4
+  local crc, words = 0xFFFFFFFF, #data - #data % 4
   for i = 1, words, 4 do
     local a, b, c, d = byte(data, i, i + 3)
     crc = xor(crc, a + b * 0x100 + c * 0x10000 + d * 0x1000000)
@@ -401,7 +438,7 @@ local function read_trailer(packet, tvb, at, tree)
   local whole = not packet.trimmed and not packet.short
   if is_write(packet.bth.opcode) then
     local stop = whole and math.min(icrc_at - packet.bth.pad, captured) or captured
-    if packet.reth and stop > at and tree:referenced(fields["payload.data"]) then
+    if packet.reth and stop > at and is_wanted(tree, fields["payload.data"]) then
       tree:add(fields["payload.data"], tvb(at, stop - at))
     end
     if whole and packet.bth.pad > 0 and captured >= icrc_at then
@@ -411,7 +448,7 @@ local function read_trailer(packet, tvb, at, tree)
   end
   if not whole or captured < icrc_at + ICRC_BYTES then return end
   local item, carried = tree:add_le(fields["icrc.value"], tvb(icrc_at)), tvb(icrc_at):le_uint()
-  if not (mrc.prefs.check_icrc and packet.covered) then return derived(item, "icrc.status", 2) end
+  if not (prefs.check_icrc and packet.covered) then return derived(item, "icrc.status", 2) end
   local expected = expected_icrc(invariant(packet.covered, tvb:raw(0, icrc_at)), carried)
   packet.corrupt = expected ~= carried
   derived(item, "icrc.status", packet.corrupt and 0 or 1)
@@ -430,10 +467,11 @@ end
 local function key(...) return table.concat({ ... }, " ") end
 
 -- The same bytes with a lower hop limit are the same packet further on; else it was sent again.
-local function journey_of(packet, tvb)
+local function journey_of(packet)
   local bth = packet.bth
-  local name = key(packet.src, packet.dst, packet.ev, bth.opcode, bth.dqp, bth.psn, bth.rtx,
-    packet.seth and tvb:raw(BTH_BYTES, LAYOUTS.seth.size) or packet.probe_id or "")
+  local name = packet.src .. packet.dst .. (packet.seth and packet.seth.bytes or "")
+    .. format("%d %d %d %d %d %d", packet.ev, bth.opcode, bth.dqp, bth.psn, bth.rtx,
+      packet.probe_id or 0)
   local alike, best = journeys[name] or {}, nil
   journeys[name] = alike
   for i = #alike, math.max(1, #alike - 31), -1 do
@@ -492,8 +530,8 @@ local function link(packet, journey)
   if journey.request then journey.request.response = journey.request.response or journey end
 end
 
-local function record(packet, tvb, pinfo)
-  local journey = journey_of(packet, tvb)
+local function record(packet, pinfo)
+  local journey = journey_of(packet)
   local sighting = {
     journey = journey, frame = pinfo.number, hop = journey.hops + 1, previous = journey.latest,
     trimmed_here = packet.trimmed and not journey.trimmed,
@@ -513,14 +551,14 @@ end
 
 local frame_time = Field.new("frame.time")
 
-local function show_links(packet, tvb, pinfo, tree)
+local function show_links(packet, pinfo, tree)
   -- A packet that an ICMP error quotes is not travelling.
   if pinfo.in_error_pkt then return end
   -- The first pass of an unfiltered `tshark -2` has no tree, so no envelope: wait for the second.
   if not packet.src then return end
   local now = frame_time()
   packet.time = now and now.value
-  local sighting = sightings[pinfo.number] or record(packet, tvb, pinfo)
+  local sighting = sightings[pinfo.number] or record(packet, pinfo)
   local journey = sighting.journey
   sightings[pinfo.number] = sighting
   derived(tree, "hop", sighting.hop)
@@ -541,7 +579,7 @@ end
 ---------------------------------------------------------------------------------------------------
 -- Words
 
--- "1, 3-5" for the positions from `first` to `final` at which `bits` holds `wanted`.
+-- "1, 3-5" for the positions from `first` to `final` whose bit is `wanted`: true or nil.
 local function ranges(bits, wanted, first, final, origin)
   local parts, start = {}, nil
   for i = first, final + 1 do
@@ -558,22 +596,28 @@ end
 -- The bits of a big-endian integer by position, and the highest position that is set.
 local function bits_of(bytes)
   local bits, highest = {}, -1
-  for i = 0, 8 * #bytes - 1 do
-    bits[i] = floor(bytes:byte(#bytes - floor(i / 8)) / 2 ^ (i % 8)) % 2
-    if bits[i] == 1 then highest = i end
+  for at = 0, #bytes - 1 do
+    local rest, position = byte(bytes, #bytes - at), 8 * at
+    while rest > 0 do
+      local bit = rest % 2
+      if bit == 1 then bits[position], highest = true, position end
+      rest, position = (rest - bit) / 2, position + 1
+    end
   end
   return bits, highest
 end
 
-local function read_bitmap(seth, tvb)
-  local bits, highest = bits_of(tvb:raw(seth.at + 20, 8))
+local function read_bitmap(seth)
+  local bits, highest = bits_of(seth.bytes:sub(21, 28))
   -- Bits at or below cack_psn say nothing new.
   local first, origin = math.max(0, 1 - seth.sack_offset), seth.cack_psn + seth.sack_offset
-  seth.sacked = ranges(bits, 1, first, highest, origin)
+  seth.sacked = ranges(bits, true, first, highest, origin)
   seth.ack_psn = seth.ack_psn_offset and (seth.cack_psn + seth.ack_psn_offset) % PSNS
   derived(seth.tree, "seth.ack_psn", seth.ack_psn)
   derived(seth.tree, "seth.sacked", seth.sacked)
-  derived(seth.tree, "seth.missing", ranges(bits, 0, first, highest, origin))
+  if seth.sacked and is_wanted(seth.tree, fields["seth.missing"]) then
+    derived(seth.tree, "seth.missing", ranges(bits, nil, first, highest, origin))
+  end
 end
 
 local function on_plane(ev)
@@ -581,7 +625,7 @@ local function on_plane(ev)
   return plane and format(" on plane %d", plane) or format(" on EV 0x%08x", ev)
 end
 
-local function sentence(packet, tvb)
+local function sentence(packet)
   local bth, seth, neth, aeth = packet.bth, packet.seth, packet.neth, packet.aeth
   local name = OPCODES[bth.opcode] or format("Unassigned opcode 0x%02x", bth.opcode)
   if is_write(bth.opcode) then
@@ -603,8 +647,8 @@ local function sentence(packet, tvb)
   elseif packet.probe_id then
     return format("%s %d to QP %d%s", name, packet.probe_id, bth.dqp, on_plane(packet.ev))
   elseif packet.erth and packet.erth.op == 0 then
-    local bits, highest = bits_of(tvb:raw(packet.erth.at + 4, 4))
-    return format("%s %d: planes up: %s", OPS[0], bth.psn, ranges(bits, 1, 0, highest, 0) or "none")
+    local bits, highest = bits_of(packet.erth.bytes:sub(5, 8))
+    return format("%s %d: planes up: %s", OPS[0], bth.psn, ranges(bits, true, 0, highest, 0) or "none")
   elseif packet.erth then
     return format("%s %d%s", OPS[packet.erth.op] or name, bth.psn, on_plane(packet.ev))
   elseif packet.eeth then
@@ -621,7 +665,7 @@ local function annotate(packet, tree)
     tree:add_proto_expert_info(notes[name])
     words = word and format("%s[%s] ", words, word) or words
   end
-  local at_last_hop = packet.dscp == mrc.prefs.dscp_trimmed_lasthop
+  local at_last_hop = packet.dscp == prefs.dscp_trimmed_lasthop
   note("trimmed", packet.trimmed, at_last_hop and "Trimmed at last hop" or "Trimmed")
   note("short", packet.short and not packet.trimmed, "Too short")
   note("ecn", packet.marked, "ECN")
@@ -644,12 +688,12 @@ function mrc.dissector(tvb, pinfo, root)
     if roce and tvb:len() > 0 then return roce:call(tvb, pinfo, root) end
     return 0
   end
-  pinfo.cols.protocol:set("MRC")
-  local tree = root:add(mrc, tvb())
+  local columns, tree = pinfo.cols, root:add(mrc, tvb())
+  columns.protocol, is_wanted = "MRC", tree.referenced
   local packet = { bth = read("bth", tvb, 0, tree) }
   local bth = packet.bth
   if not bth then
-    pinfo.cols.info:set("Cut short inside the BTH")
+    columns.info = "Cut short inside the BTH"
     return tvb:len()
   end
 
@@ -658,14 +702,14 @@ function mrc.dissector(tvb, pinfo, root)
     packet[header] = read(header, tvb, at, tree)
     at = at + LAYOUTS[header].size
   end
-  if packet.seth then read_bitmap(packet.seth, tvb) end
+  if packet.seth then read_bitmap(packet.seth) end
   -- A trimmed probe keeps its ID, though not its whole header.
   if bth.opcode == PROBE and tvb:len() >= 18 then packet.probe_id = tvb(16, 2):uint() end
   read_envelope(packet, pinfo, tree)
 
   -- §7.5.3: the outermost DSCP alone says that a packet is trimmed.
-  packet.trimmed = packet.dscp == mrc.prefs.dscp_trimmed
-    or packet.dscp == mrc.prefs.dscp_trimmed_lasthop
+  packet.trimmed = packet.dscp == prefs.dscp_trimmed
+    or packet.dscp == prefs.dscp_trimmed_lasthop
   -- §7.5.5.6: a NACK's UDP length may be that of the packet it reports.
   local sent = packet.udp and bth.opcode ~= NACK and packet.udp.length - UDP_BYTES
     or tvb:reported_len()
@@ -679,11 +723,11 @@ function mrc.dissector(tvb, pinfo, root)
   derived(tree, "echoed_plane", echo and plane_of(echo.entropy))
   derived(tree, "trimmed", packet.trimmed and 1)
   derived(tree, "marked", packet.marked and 1)
-  show_links(packet, tvb, pinfo, tree)
+  show_links(packet, pinfo, tree)
 
-  local summary = sentence(packet, tvb)
+  local summary = sentence(packet)
   tree:append_text(", " .. summary)
-  pinfo.cols.info:set(annotate(packet, tree) .. summary)
+  columns.info = annotate(packet, tree) .. summary
   return tvb:len()
 end
 
@@ -700,8 +744,13 @@ local function serve_ports()
   if ports ~= "" then udp:add(ports, mrc) end
 end
 
-mrc.prefs_changed = serve_ports
-serve_ports()
+local function apply_prefs()
+  copy_prefs()
+  serve_ports()
+end
+
+mrc.prefs_changed = apply_prefs
+apply_prefs()
 
 -- UDP offers a packet to its lower port's dissector first, and an EV may be any source port.
 -- With "Try heuristic sub-dissectors first", the destination port wins.

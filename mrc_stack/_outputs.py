@@ -18,6 +18,18 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
+def _check_writable(path: Path) -> None:
+    try:
+        path.stat()
+        place = path
+    except FileNotFoundError:
+        place = path.resolve().parent
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if not os.access(place, os.W_OK):
+        raise InputError(f"cannot write {path}: no permission for {place}; choose another place")
+
+
 def check_outputs(outputs: Iterable[OptionalPath], inputs: Iterable[OptionalPath] = ()) -> None:
     taken = {_identity(Path(path)): "is also an input" for path in inputs if path is not None}
     for path in (Path(output) for output in outputs if output is not None):
@@ -28,3 +40,4 @@ def check_outputs(outputs: Iterable[OptionalPath], inputs: Iterable[OptionalPath
             raise InputError(f"cannot write {path}: there is no folder {path.parent}")
         if os.path.isdir(path):  # noqa: PTH112
             raise InputError(f"cannot write {path}: it is a folder")
+        _check_writable(path)

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from mrc_stack._cli import demo, paths, run, settings, wireshark
+from mrc_stack._cli.compare import compare
 from mrc_stack._cli.doctor import doctor
 from mrc_stack._cli.explain import explain
 from mrc_stack._cli.output import errors
@@ -25,6 +26,7 @@ app.command()(demo.demo)
 app.command()(run.run)
 app.command()(write_bw)
 app.command()(write_lat)
+app.command()(compare)
 app.command()(paths.paths)
 app.command("map")(paths.map_command)
 app.command()(settings.settings)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mrc_stack._cli import summary
+from mrc_stack._cli.exports import Exports
 from mrc_stack._cli.output import JsonOption, console
 from mrc_stack._cli.progress import progress_bar
-from mrc_stack._outputs import check_outputs
 
 if TYPE_CHECKING:
     from mrc_stack._scenario.result import Result
@@ -54,7 +54,7 @@ def _act(number: int, title: str, lines: list[str], look: str) -> None:
 
 def _tell(result: "Result") -> None:
     spray, survivor, *incast = result.flows
-    console.print(summary.describe_fabric(result), soft_wrap=True)
+    console.print(result.describe_fabric(), soft_wrap=True)
     shares = " ".join(f"{size / 2**20:.1f}" for size in spray.plane_bytes)
     story = [
         f"h0 writes 16 MiB to h2 at {spray.goodput_gbps:.0f} Gb/s, over one connection.",
@@ -89,6 +89,7 @@ def _tell(result: "Result") -> None:
 
 def demo(
     pcap: Annotated[Path, typer.Option(help="Where the capture goes.")] = Path("mrc-demo.pcapng"),
+    report: Annotated[Path, typer.Option(help="Where the report goes.")] = Path("mrc-demo.html"),
     wire: Annotated[
         str, typer.Option(help="veth, or memory where namespaces are forbidden.")
     ] = "veth",
@@ -101,14 +102,13 @@ def demo(
     from mrc_stack._scenario.run import RunOptions, run_alone
     from mrc_stack._workloads.stream import BufferPayload
 
-    check_outputs([pcap])
-    with progress_bar("demo") as on_progress:
-        options = RunOptions(pcap, SNAPLEN, on_progress, BufferPayload)
-        result = trio.run(run_alone, Scenario.read(TOUR), {"wire": wire}, options)
-    if as_json:
-        print(result.to_json())
-    else:
+    def show(result: "Result") -> None:
         _tell(result)
         console.print(f"The headers of all {result.totals.frames:,} frames are in {pcap}.")
-    summary.print_failures(result)
-    raise typer.Exit(0 if result.ok else 1)
+
+    exports = Exports(report)
+    with exports.checked([pcap]):
+        with progress_bar("demo") as on_progress:
+            options = RunOptions(pcap, SNAPLEN, on_progress, BufferPayload)
+            result = trio.run(run_alone, Scenario.read(TOUR), {"wire": wire}, options)
+        exports.finish(result, as_json, show)

@@ -1,16 +1,19 @@
 """`mrc run`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mrc_stack._cli import summary
+from mrc_stack._cli.exports import CsvOption, Exports, ReportOption
 from mrc_stack._cli.options import Overrides, with_fabric_options
 from mrc_stack._cli.output import JsonOption, console, print_json, table
 from mrc_stack._cli.progress import progress_bar
 from mrc_stack._errors import InputError
-from mrc_stack._outputs import check_outputs
+
+if TYPE_CHECKING:
+    from mrc_stack._scenario.result import Result
 
 
 def _list_scenarios(as_json: bool) -> None:
@@ -26,6 +29,14 @@ def _list_scenarios(as_json: bool) -> None:
     console.print(rows)
 
 
+def _print_result(result: "Result") -> None:
+    from mrc_stack._baselines import describe
+
+    summary.print_result(result)
+    if (transport := result.fabric["transport"]) != "mrc":
+        summary.print_remarks(f"Settings of {transport}", describe(result.fabric))
+
+
 @with_fabric_options
 def run(
     scenario: Annotated[
@@ -36,6 +47,8 @@ def run(
     as_json: JsonOption = False,
     pcap: Annotated[Path | None, typer.Option(help="Capture every link to this file.")] = None,
     snaplen: Annotated[int | None, typer.Option(help="Keep this much of each frame.")] = None,
+    report: ReportOption = None,
+    csv: CsvOption = None,
     overrides: Overrides,
 ) -> None:
     """Run a scenario. Fabric options override its file."""
@@ -52,12 +65,8 @@ def run(
     from mrc_stack._scenario.run import RunOptions, run_alone
 
     loaded = load(scenario)
-    check_outputs([pcap], inputs=[locate(scenario), overrides.get("path_policy")])
-    with progress_bar(summary.printable(loaded.name)) as on_progress:
-        result = trio.run(run_alone, loaded, overrides, RunOptions(pcap, snaplen, on_progress))
-    if as_json:
-        print(result.to_json())
-    else:
-        summary.print_result(result)
-    summary.print_failures(result)
-    raise typer.Exit(0 if result.ok else 1)
+    exports = Exports(report, csv)
+    with exports.checked([pcap], inputs=[locate(scenario), overrides.get("path_policy")]):
+        with progress_bar(summary.printable(loaded.name)) as on_progress:
+            result = trio.run(run_alone, loaded, overrides, RunOptions(pcap, snaplen, on_progress))
+        exports.finish(result, as_json, _print_result)

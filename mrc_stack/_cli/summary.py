@@ -7,6 +7,7 @@ from mrc_stack._cli.output import console, errors, table
 from mrc_stack._units import format_size
 
 if TYPE_CHECKING:
+    from mrc_stack._compare.outcome import Comparison
     from mrc_stack._events import Event
     from mrc_stack._scenario.result import FlowResult, Result
 
@@ -16,15 +17,6 @@ SHOWN_FLOWS, SHOWN_EVENTS, SHOWN_FAILURES = 32, 12, 10
 def printable(text: str) -> str:
     """A name from a file must not steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def describe_fabric(result: "Result") -> str:
-    fabric = result.fabric
-    return (
-        f"{fabric['hosts']} hosts; {fabric['planes']} × {fabric['link_rate']} planes, each of "
-        f"{fabric['leaves']} leaves and {fabric['spines']} spines; {fabric['transport']}, "
-        f"{fabric['routing']}, {fabric['wire']} wire"
-    )
 
 
 def print_flows(flows: Sequence["FlowResult"]) -> None:
@@ -59,7 +51,14 @@ def print_times(result: "Result") -> None:
     )
 
 
-def print_failures(result: "Result") -> None:
+def print_remarks(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        console.print(f"\n{printable(title)}", style="bold")
+    for line in lines:
+        console.print(f"  {printable(line)}", soft_wrap=True)
+
+
+def print_failures(result: "Result | Comparison") -> None:
     for failure in result.failures[:SHOWN_FAILURES]:
         errors.print(f"FAILED {printable(failure)}", soft_wrap=True)
     if len(result.failures) > SHOWN_FAILURES:
@@ -68,7 +67,9 @@ def print_failures(result: "Result") -> None:
 
 def print_result(result: "Result") -> None:
     console.print(printable(result.scenario), style="bold")
-    console.print("\n".join(filter(None, [printable(result.description), describe_fabric(result)])))
+    console.print(
+        "\n".join(filter(None, [printable(result.description), result.describe_fabric()]))
+    )
     console.print()
     if result.flows:
         print_flows(result.flows)

@@ -1,0 +1,87 @@
+"""`--report` and `--csv`: checked before a run, and written after it however it went."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
+
+import typer
+
+from mrc_stack._cli import summary
+from mrc_stack._cli.output import errors
+from mrc_stack._errors import InputError
+from mrc_stack._outputs import OptionalPath, check_outputs
+
+if TYPE_CHECKING:
+    from mrc_stack._compare.outcome import Comparison
+    from mrc_stack._scenario.result import Result
+
+Outcome = TypeVar("Outcome", "Result", "Comparison")
+
+ReportOption = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Draw the result on one offline page.")
+]
+CsvOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write the tables into this folder.")
+]
+
+
+@dataclass(frozen=True)
+class Exports:
+    report: Path | None = None
+    csv: Path | None = None
+
+    @contextmanager
+    def checked(
+        self, outputs: Iterable[OptionalPath] = (), inputs: Iterable[OptionalPath] = ()
+    ) -> Iterator[None]:
+        """The folder is made first, as other outputs may lie in it, and goes if it stays empty."""
+        from mrc_stack._report.tables import paths_in
+
+        made = self._make_folder()
+        try:
+            tables = paths_in(self.csv) if self.csv else []
+            check_outputs([*outputs, self.report, *tables], inputs)
+            yield
+        finally:
+            if made:
+                with suppress(OSError):
+                    made.rmdir()
+
+    def _make_folder(self) -> Path | None:
+        try:
+            if self.csv is None or self.csv.is_dir():
+                return None
+            self.csv.mkdir()
+        except OSError as error:
+            raise InputError(f"cannot make the folder {self.csv}: {error.strerror}") from None
+        return self.csv
+
+    def finish(self, outcome: Outcome, as_json: bool, show: Callable[[Outcome], None]) -> NoReturn:
+        """Prints first, as drawing takes a moment; the files are written even if printing fails."""
+        try:
+            if as_json:
+                print(outcome.to_json())
+            else:
+                show(outcome)
+            summary.print_failures(outcome)
+        finally:
+            if self.report or self.csv:
+                self._write(outcome)
+        raise typer.Exit(0 if outcome.ok else 1)
+
+    def _write(self, outcome: "Result | Comparison") -> None:
+        from mrc_stack._compare.outcome import Comparison
+
+        comparison = outcome if isinstance(outcome, Comparison) else Comparison.of_one(outcome)
+        if self.csv:
+            from mrc_stack._report.tables import write_tables
+
+            write_tables(comparison, self.csv)
+            errors.print(f"The tables are in {self.csv}.", soft_wrap=True)
+        if self.report:
+            from mrc_stack._report.page import render
+
+            self.report.write_text(render(comparison), encoding="utf-8", errors="replace")
+            errors.print(f"The report is in {self.report}; open it in a browser.", soft_wrap=True)

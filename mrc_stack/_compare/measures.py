@@ -1,0 +1,109 @@
+"""The figures that sum up a run, and their spread over several seeds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from mrc_stack._scenario.result import CollectiveResult, FlowResult, Result
+
+MAX_GROUPS = 6
+
+Figure = tuple[str, str, float]  # name, unit, value
+
+
+@dataclass(frozen=True)
+class Spread:
+    name: str
+    unit: str
+    mean: float
+    min: float
+    max: float
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, {self.unit}" if self.unit else self.name
+
+    def _text(self, value: float) -> str:
+        decimals = 0 if value >= 1000 or not value or not self.unit else 1 if value >= 10 else 2
+        return f"{value:,.{decimals}f}"
+
+    @property
+    def mean_text(self) -> str:
+        return self._text(self.mean)
+
+    @property
+    def range_text(self) -> str:
+        low, high = self._text(self.min), self._text(self.max)
+        return "" if low == high else f"{low} to {high}"
+
+
+def role(node: str) -> str:
+    return "leaf" if "leaf" in node else "spine" if "spine" in node else "host"
+
+
+def flow_groups(flows: Sequence[FlowResult]) -> dict[str, list[FlowResult]]:
+    """A pattern's flows go together, and so do the last ones where there are too many names."""
+    groups: dict[str, list[FlowResult]] = {}
+    for flow in flows:
+        unnamed = len(flows) > MAX_GROUPS and flow.name == f"{flow.src}>{flow.dst}"
+        name = "unnamed flows" if unnamed else flow.name.removesuffix(f"-{flow.src}")
+        if name not in groups and len(groups) >= MAX_GROUPS:
+            name = "other flows"
+        groups.setdefault(name, []).append(flow)
+    return groups
+
+
+def _together(flows: Sequence[FlowResult]) -> float:
+    """From the first start to the last end. Unlike the mean, it does not rise with unfairness."""
+    span = max(f.start_us + f.completion_us for f in flows) - min(f.start_us for f in flows)
+    return sum(flow.goodput_gbps * flow.completion_us for flow in flows) / span if span else 0
+
+
+def _of_flows(flows: Sequence[FlowResult]) -> Iterator[Figure]:
+    groups = flow_groups(flows)
+    for name, members in groups.items():
+        whose, rates = f"{name}: " if len(groups) > 1 else "", [f.goodput_gbps for f in members]
+        yield f"{whose}{'mean ' if len(members) > 1 else ''}goodput", "Gb/s", fmean(rates)
+        if len(members) > 1:
+            yield f"{whose}slowest flow", "Gb/s", min(rates)
+            yield f"{whose}all together", "Gb/s", _together(members)
+        # Of a flow that is one write, the latency would only repeat the completion time.
+        if any(flow.latency_us.p50 < 0.9 * flow.completion_us for flow in members):
+            yield f"{whose}P99 write", "us", max(flow.latency_us.p99 for flow in members)
+    if flows:
+        yield "longest flow", "us", max(flow.completion_us for flow in flows)
+
+
+def _of_collectives(result: Result) -> Iterator[Figure]:
+    names = [collective.name for collective in result.collectives]
+    for number, collective in enumerate(result.collectives[:MAX_GROUPS], start=1):
+        if collective.times_us:
+            name = collective.name + (f" {number}" if names.count(collective.name) > 1 else "")
+            yield f"{name}: bus bandwidth", "GB/s", collective.busbw_gbytes
+            yield f"{name}: mean step", "us", collective.step_us
+            yield f"{name}: P99 step", "us", collective.p99_step_us
+            yield f"{name}: GPUs wait", "%", collective.gpu_idle_percent
+
+
+def figures(result: Result) -> Iterator[Figure]:
+    yield from _of_collectives(result)
+    yield from _of_flows(result.flows)
+    work: list[FlowResult | CollectiveResult] = [*result.flows, *result.collectives]
+    yield "packets resent", "", sum(each.retransmits for each in work)
+    yield "timeouts", "", sum(each.timeouts for each in work)
+    yield "trimmed", "", result.totals.trimmed
+    yield "dropped by queues", "", result.totals.dropped
+    yield "lost to faults", "", result.totals.fault_dropped
+    yield "ECN-marked", "", result.totals.ecn_marked
+    yield "pause frames", "", result.totals.pause_frames
+    queues = (link.max_queue_bytes for link in result.links if role(link.src) != "host")
+    yield "deepest switch queue", "KiB", max(queues) / 1024
+    yield "failures", "", len(result.failures)
+
+
+def spreads(results: Sequence[Result]) -> list[Spread]:
+    values: dict[tuple[str, str], list[float]] = {}
+    for result in results:
+        for name, unit, value in figures(result):
+            values.setdefault((name, unit), []).append(value)
+    return [Spread(*key, round(fmean(of), 6), min(of), max(of)) for key, of in values.items()]

@@ -1,0 +1,1 @@
+"""A result, or a comparison of several, as one HTML page and as CSV tables."""

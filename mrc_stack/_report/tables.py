@@ -1,0 +1,119 @@
+"""The CSV files. Every row begins with its case and seed, so a run and a comparison read alike."""
+
+import csv
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mrc_stack._compare.measures import figures
+from mrc_stack._compare.outcome import Comparison
+from mrc_stack._events import Event
+from mrc_stack._scenario.result import Record, Result
+
+Rows = Iterable[Sequence[Any]]
+FORMULA_STARTS = tuple("=+-@")
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Callable[[Result], Rows]
+
+
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def plain(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return " ".join(map(str, value))
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    text = plain(value)
+    is_formula = not isinstance(value, int | float) and text.lstrip().startswith(FORMULA_STARTS)
+    return f"'{text}" if is_formula else text
+
+
+def _records(key: str, columns: str) -> Table:
+    """Columns are named as in the JSON."""
+
+    def row(record: Record) -> list[Any]:
+        values = dict(dotted(record.model_dump(by_alias=True)))
+        return [values[column] for column in columns.split()]
+
+    return Table(columns.split(), lambda result: map(row, getattr(result, key)))
+
+
+def _samples(result: Result, owner: object, *series: Sequence[float]) -> Rows:
+    for index, values in enumerate(zip_longest(*series)):
+        yield owner, round(index * result.interval_us, 6), *values
+
+
+def _flow_samples(result: Result) -> Rows:
+    for flow in result.flows:
+        series = flow.series_gbps, flow.series_cwnd_bytes, flow.series_rtt_us
+        yield from _samples(result, flow.name, *series)
+
+
+def _plane_samples(result: Result) -> Rows:
+    for plane in result.planes:
+        yield from _samples(result, plane.plane, plane.series_gbps)
+
+
+def _steps(result: Result) -> Rows:
+    for collective in result.collectives:
+        steps = zip_longest(collective.starts_us, collective.times_us)
+        for iteration, times_us in enumerate(steps, start=1):
+            yield collective.name, iteration, *times_us
+
+
+TABLES = {
+    "summary": Table(["measure", "unit", "value"], figures),
+    "flows": _records(
+        "flows",
+        "name src dst class bytes status verified start_us completion_us goodput_gbps packets "
+        "retransmits trim_nacks timeouts out_of_order latency_us.p50 latency_us.p99 latency_us.max",
+    ),
+    "flow_series": Table(["name", "time_us", "gbps", "cwnd_bytes", "rtt_us"], _flow_samples),
+    "collectives": _records(
+        "collectives",
+        "name op hosts class bytes status time_us p99_us step_us p99_step_us algbw_gbytes "
+        "busbw_gbytes wrong gpu_idle_percent retransmits timeouts",
+    ),
+    "steps": Table(["name", "iteration", "start_us", "time_us"], _steps),
+    "planes": _records("planes", "plane frames bytes trimmed ecn_marked dropped max_queue_bytes"),
+    "plane_series": Table(["plane", "time_us", "gbps"], _plane_samples),
+    "links": _records(
+        "links",
+        "from to frames bytes trimmed ecn_marked dropped fault_dropped pause_frames "
+        "max_queue_bytes",
+    ),
+    "events": Table(
+        [field.name for field in dataclasses.fields(Event)],
+        lambda result: map(dataclasses.astuple, result.events),
+    ),
+    "settings": Table(["key", "value"], lambda result: dotted(result.fabric)),
+}
+
+
+def paths_in(folder: Path) -> list[Path]:
+    return [folder / f"{name}.csv" for name in TABLES]
+
+
+def write_tables(comparison: Comparison, folder: Path) -> None:
+    """Empty tables too, so that none is left over from an earlier run."""
+    for path, table in zip(paths_in(folder), TABLES.values(), strict=True):
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["case", "seed", *table.columns])
+            for case in comparison.cases:
+                for seed, run in zip(case.seeds, case.runs, strict=True):
+                    writer.writerows(map(_cell, [case.label, seed, *r]) for r in table.rows(run))

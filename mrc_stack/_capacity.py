@@ -41,10 +41,13 @@ def needed_memory(settings: Settings, connections: int = 0, senders: int = 0) ->
     return needed + int(frames) * FRAME_SLOT_BYTES
 
 
-def check_memory(settings: Settings, connections: int = 0, senders: int = 0) -> None:
+def check_memory(
+    settings: Settings, connections: int = 0, senders: int = 0, array_bytes: int = 0
+) -> None:
     needed, available = needed_memory(settings, connections, senders), available_memory()
-    if needed > available:
+    if (needed := needed + array_bytes) > available:
+        less = "a smaller size or fewer ranks" if 2 * array_bytes > needed else None
         raise MachineError(
             f"this needs about {needed / 2**30:.1f} GiB of memory, and the machine allows "
-            f"{available / 2**30:.1f} GiB; use fewer hosts, switches, planes or flows"
+            f"{available / 2**30:.1f} GiB; use {less or 'fewer hosts, switches, planes or flows'}"
         )

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from mrc_stack._cli import demo, paths, run, settings, wireshark
+from mrc_stack._cli.collective import collective
 from mrc_stack._cli.compare import compare
 from mrc_stack._cli.doctor import doctor
 from mrc_stack._cli.explain import explain
@@ -27,6 +28,7 @@ app.command()(run.run)
 app.command()(write_bw)
 app.command()(write_lat)
 app.command()(compare)
+app.command()(collective)
 app.command()(paths.paths)
 app.command("map")(paths.map_command)
 app.command()(settings.settings)

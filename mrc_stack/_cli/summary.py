@@ -9,7 +9,7 @@ from mrc_stack._units import format_size
 if TYPE_CHECKING:
     from mrc_stack._compare.outcome import Comparison
     from mrc_stack._events import Event
-    from mrc_stack._scenario.result import FlowResult, Result
+    from mrc_stack._scenario.result import CollectiveResult, FlowResult, Result
 
 SHOWN_FLOWS, SHOWN_EVENTS, SHOWN_FAILURES = 32, 12, 10
 
@@ -34,6 +34,23 @@ def print_flows(flows: Sequence["FlowResult"]) -> None:
     console.print(rows)
     if shown is not flows:
         console.print(f"These are the slowest of {len(flows)} flows; --json has them all.")
+
+
+def print_collectives(collectives: Sequence["CollectiveResult"]) -> None:
+    rows = table(
+        *("collective", "ranks", "size", "steps", "mean\nstep us", "P99\nstep us"),
+        *("busbw\nGB/s", "GPUs\nidle", "result"),
+    )
+    for each in collectives:
+        outcome = each.status if each.status != "ok" else "WRONG" if each.wrong else "verified"
+        figures = (each.step_us, each.p99_step_us, each.busbw_gbytes)
+        rows.add_row(
+            *(printable(each.name), str(len(each.hosts)), format_size(each.bytes)),
+            str(len(each.times_us)),
+            *(f"{figure:.1f}" if each.times_us else "-" for figure in figures),
+            *(f"{each.gpu_idle_percent:.1f}%", outcome),
+        )
+    console.print(rows)
 
 
 def print_events(events: Sequence["Event"]) -> None:
@@ -73,6 +90,9 @@ def print_result(result: "Result") -> None:
     console.print()
     if result.flows:
         print_flows(result.flows)
+        console.print()
+    if result.collectives:
+        print_collectives(result.collectives)
         console.print()
     if result.events:
         print_events(result.events)

@@ -1,15 +1,17 @@
 """Reads a finished run's counters into a result, and holds its flows against `[expect]`."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mrc_stack import _telemetry
 from mrc_stack._connection import Connection
 from mrc_stack._events import Event
 from mrc_stack._fabric import Fabric
-from mrc_stack._scenario.model import Expect, Flow, Scenario
+from mrc_stack._scenario.model import Collective, Expect, Flow, Scenario
 from mrc_stack._scenario.result import (
+    CollectiveResult,
     FlowResult,
     Latency,
     LinkResult,
@@ -20,6 +22,9 @@ from mrc_stack._scenario.result import (
 )
 from mrc_stack._units import PS_PER_US, format_time, gbps
 from mrc_stack._workloads.stream import Stream
+
+if TYPE_CHECKING:
+    from mrc_stack._collectives.repeat import Repeat
 
 Counters = TypeVar("Counters", _telemetry.Totals, _telemetry.LinkStats)
 
@@ -106,6 +111,51 @@ def _flow_result(fabric: Fabric, origin_ps: int, flow: Flow, stream: Stream) -> 
     )
 
 
+def _idle_percent(repeat: "Repeat", now: int) -> float:
+    """An iteration that never finished counts too: the GPUs waited for it to the end."""
+    if repeat.start_ps is None:
+        return 0
+    end = now if repeat.end_ps is None else repeat.end_ps
+    unfinished = repeat.starts_ps[len(repeat.times_ps) :]
+    waited = sum(repeat.times_ps) + sum(end - start for start in unfinished)
+    return round(100 * waited / max(end - repeat.start_ps, 1), 3)
+
+
+def _collective_result(
+    fabric: Fabric, origin_ps: int, plan: Collective, repeat: "Repeat"
+) -> CollectiveResult:
+    times = [time / PS_PER_US for time in repeat.times_ps]
+    mean = round(sum(times) / len(times), 6) if times else 0
+    p99 = sorted(times)[math.ceil(len(times) * 99 / 100) - 1] if times else 0
+    compute = plan.compute / PS_PER_US
+    algbw, busbw = repeat.shape.bandwidths(mean)
+    hosts, connections = repeat.mesh.hosts, repeat.mesh.connections
+    senders = [sender.stats for sender, _ in connections]
+    received = (receiver.series.received_gbps for _, receiver in connections)
+    return CollectiveResult(
+        name=plan.name or plan.op,
+        op=plan.op,
+        hosts=[host.name for host in hosts],
+        traffic_class=plan.traffic_class,
+        bytes=repeat.shape.size,
+        status=repeat.status,
+        time_us=mean,
+        p99_us=p99,
+        times_us=times,
+        starts_us=[(start - origin_ps) / PS_PER_US for start in repeat.starts_ps[: len(times)]],
+        compute_us=compute,
+        step_us=round(mean + compute, 6) if times else 0,
+        p99_step_us=round(p99 + compute, 6) if times else 0,
+        algbw_gbytes=algbw,
+        busbw_gbytes=busbw,
+        wrong=repeat.wrong,
+        gpu_idle_percent=_idle_percent(repeat, fabric._engine.now),
+        retransmits=sum(stats.retransmits for stats in senders),
+        timeouts=sum(stats.timeouts for stats in senders),
+        series_gbps=_across(lambda rates: sum(rates) / len(hosts), received),
+    )
+
+
 def _link_results(fabric: Fabric, start: Start) -> Iterator[LinkResult]:
     engine, topology = fabric._engine, fabric._topology
     counters = LinkResult.model_fields.keys() & set(_telemetry.LinkStats.__dataclass_fields__)
@@ -147,23 +197,31 @@ def _misses(flow: FlowResult, expect: Expect) -> Iterator[str]:
             yield f"{getattr(flow, name)} {name}, expected at most {most}"
 
 
-def _failures(flow: FlowResult, scenario: Scenario) -> Iterable[str]:
-    if flow.status == "TIMEOUT":
+def _failures(work: FlowResult | CollectiveResult, scenario: Scenario) -> Iterable[str]:
+    if work.status == "TIMEOUT":
         return [f"not finished after the scenario's timeout of {format_time(scenario.timeout)}"]
-    if flow.status != "ok":
-        return [f"failed with {flow.status}"]
-    if not flow.verified:
+    if work.status != "ok":
+        return [f"failed with {work.status}"]
+    if isinstance(work, CollectiveResult):
+        return [f"{work.wrong} elements differ from numpy's answer"] if work.wrong else []
+    if not work.verified:
         return ["the receiver's memory is wrong"]
-    return _misses(flow, scenario.expect)
+    return _misses(work, scenario.expect)
 
 
 def collect(
-    fabric: Fabric, start: Start, scenario: Scenario, streams: Sequence[tuple[Flow, Stream]]
+    fabric: Fabric,
+    start: Start,
+    scenario: Scenario,
+    streams: Sequence[tuple[Flow, Stream]],
+    repeats: Sequence[tuple[Collective, "Repeat"]],
 ) -> Result:
     flows = [_flow_result(fabric, start.time_ps, flow, stream) for flow, stream in streams]
+    collectives = [_collective_result(fabric, start.time_ps, *pair) for pair in repeats]
+    work: list[FlowResult | CollectiveResult] = [*flows, *collectives]
     links = list(_link_results(fabric, start))
     events = _events(fabric, start)
-    failures = [f"{flow.name}: {why}" for flow in flows for why in _failures(flow, scenario)]
+    failures = [f"{each.name}: {why}" for each in work for why in _failures(each, scenario)]
     return Result(
         scenario=scenario.name,
         description=scenario.description,
@@ -176,7 +234,7 @@ def collect(
         wall=Wall(setup_s=0, run_s=0, teardown_s=0),
         digest=fabric.digest,
         flows=flows,
-        collectives=[],
+        collectives=collectives,
         planes=list(_plane_results(fabric, links)),
         links=links,
         totals=_since(start.totals, fabric.totals),

@@ -2,14 +2,16 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from mrc_stack._collectives.ops import MAX_ITERATIONS, MAX_QPS, op_named
 from mrc_stack._errors import InputError
 from mrc_stack._fault_plan import FaultPlan
 from mrc_stack._model import Model, Name, Names, Size, Tidy, Time, Whole, between
 from mrc_stack._settings import Interval, Settings, about
 
 MAX_CONNECTIONS = 65_536
+MAX_COLLECTIVES = 4096
 MAX_FAULTS = 10_000
 
 Label = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]
@@ -23,7 +25,7 @@ class Traffic(Model):
     size: Annotated[Size, between("0B", "1TiB")]
     message: Annotated[Size, between("1B", "2GiB")] | None = None
     start: Time = 0
-    qps: Whole = about(1, "", 1, 256)
+    qps: Whole = about(1, "", 1, MAX_QPS)
     depth: Whole | None = about(None, "writes outstanding on each QP", 1, 4096)
     traffic_class: Name = Field("default", alias="class")
 
@@ -47,6 +49,26 @@ class Pattern(Traffic):
         return self
 
 
+class Collective(Model):
+    """Each iteration is `compute`, and then the collective."""
+
+    name: Label | None = None
+    op: Annotated[str, BeforeValidator(op_named)]
+    hosts: Names = ("all",)
+    size: Annotated[Size, between("0B", "1TiB")] = 0
+    iterations: Whole = about(1, "", 1, MAX_ITERATIONS)
+    compute: Time = 0
+    start: Time = 0
+    qps: Whole = about(1, "from each rank to each of its peers", 1, MAX_QPS)
+    traffic_class: Name = Field("default", alias="class")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.op != "barrier" and "size" not in self.model_fields_set:
+            raise InputError(f'{self.op} needs a size, such as "16MiB"')
+        return self
+
+
 class Expect(Model):
     """Of every flow."""
 
@@ -66,5 +88,6 @@ class Scenario(Model):
     fabric: Settings = Settings.model_construct()
     flow: tuple[Flow, ...] = Field((), max_length=MAX_CONNECTIONS)
     pattern: tuple[Pattern, ...] = Field((), max_length=MAX_CONNECTIONS)
+    collective: tuple[Collective, ...] = Field((), max_length=MAX_COLLECTIVES)
     fault: tuple[FaultPlan, ...] = Field((), max_length=MAX_FAULTS)
     expect: Expect = Expect.model_construct()

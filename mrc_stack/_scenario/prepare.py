@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from mrc_stack._capacity import check_memory
+from mrc_stack._collectives.ops import Shape, ranks_on
 from mrc_stack._defaults import complete
 from mrc_stack._errors import InputError, suggest
 from mrc_stack._scenario.model import MAX_CONNECTIONS, Flow, Pattern, Scenario, Traffic
@@ -28,6 +30,7 @@ def settings_for(scenario: Scenario, overrides: Mapping[str, Any]) -> Settings:
     settings = settings.changed(overrides)
     if not settings.classes:  # then a class needs no declaring, and all weigh the same
         used = [traffic.traffic_class for traffic in (*scenario.flow, *scenario.pattern)]
+        used += [collective.traffic_class for collective in scenario.collective]
         settings = settings.changed({"classes": {name: {} for name in used if name != "default"}})
     return complete(settings)
 
@@ -64,15 +67,24 @@ def _expand(pattern: Pattern, topology: Topology, seed: str) -> Iterator[Flow]:
         yield Flow.model_construct(**shared | own)
 
 
+def _check_class(name: str, settings: Settings) -> None:
+    if name not in settings.class_names:
+        raise InputError(f"unknown class {name!r}; {suggest(name, settings.class_names)}")
+
+
+def _within_limit(connections: int) -> int:
+    if connections > MAX_CONNECTIONS:
+        raise InputError(f"a scenario has at most {MAX_CONNECTIONS} connections")
+    return connections
+
+
 def _checked(flow: Flow, settings: Settings, topology: Topology) -> Flow:
     ends = [topology.host(flow.src), topology.host(flow.dst)]
     if ends[0] == ends[1]:
         raise InputError(f"src and dst are both {flow.src}")
     if outside := set(ends).intersection(topology.match_hosts(settings.external)):
         raise InputError(f"{outside.pop().name} is external, so it has no NIC of ours")
-    if flow.traffic_class not in settings.class_names:
-        hint = suggest(flow.traffic_class, settings.class_names)
-        raise InputError(f"unknown class {flow.traffic_class!r}; {hint}")
+    _check_class(flow.traffic_class, settings)
     return flow if flow.name else flow.model_copy(update={"name": f"{flow.src}>{flow.dst}"})
 
 
@@ -90,11 +102,22 @@ def flows_of(scenario: Scenario, settings: Settings, topology: Topology) -> list
                 seed = f"{settings.seed}/{number}"
                 for flow in [entry] if isinstance(entry, Flow) else _expand(entry, topology, seed):
                     flows.append(_checked(flow, settings, topology))
-                    if (connections := connections + flow.qps) > MAX_CONNECTIONS:
-                        raise InputError(f"a scenario has at most {MAX_CONNECTIONS} connections")
+                    connections = _within_limit(connections + flow.qps)
+    senders, array_bytes = {flow.src for flow in flows}, 0
+    for number, collective in enumerate(scenario.collective, start=1):
+        with located(f"collective[{number}]"):
+            _check_class(collective.traffic_class, settings)
+            ranks = ranks_on(settings, topology, collective.hosts)
+            shape = Shape.at_most(collective.op, len(ranks), collective.size)
+            connections = _within_limit(connections + shape.pairs * collective.qps)
+        senders.update(rank.name for rank in ranks)
+        array_bytes += shape.memory
     for number, fault in enumerate(scenario.fault, start=1):
         with located(f"fault[{number}]"):
             topology.match_links(fault.target, fault.toward)
-    if not flows:
-        raise InputError("the scenario has nothing to send; add a [[flow]] or a [[pattern]]")
+    if not flows and not scenario.collective:
+        raise InputError(
+            "the scenario has nothing to send; add a [[flow]], a [[pattern]] or a [[collective]]"
+        )
+    check_memory(settings, connections, len(senders), array_bytes)
     return flows

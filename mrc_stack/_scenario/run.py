@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -16,10 +16,13 @@ from mrc_stack._fabric import Fabric, open_with, topology_of
 from mrc_stack._outputs import check_outputs
 from mrc_stack._scenario.collect import Start, collect
 from mrc_stack._scenario.load import load, locate
-from mrc_stack._scenario.model import Flow, Scenario
+from mrc_stack._scenario.model import Collective, Flow, Scenario
 from mrc_stack._scenario.prepare import flows_of, settings_for
 from mrc_stack._scenario.result import Result
 from mrc_stack._workloads.stream import Payload, Stream
+
+if TYPE_CHECKING:
+    from mrc_stack._collectives.repeat import Repeat
 
 PROGRESS_EVERY_S = 0.1
 
@@ -33,7 +36,7 @@ class RunOptions:
 
 
 def _progress_hook(
-    streams: Sequence[Stream], tell: Callable[[int, int], None]
+    streams: Sequence["Stream | Repeat"], tell: Callable[[int, int], None]
 ) -> Callable[[], None]:
     total, due = sum(stream.size for stream in streams), 0.0
 
@@ -47,17 +50,35 @@ def _progress_hook(
     return hook
 
 
+def _seed(fabric: Fabric, number: int) -> int:
+    return (fabric._engine.settings.seed << 20 | number) % 2**64
+
+
 async def _open_stream(fabric: Fabric, flow: Flow, number: int, options: RunOptions) -> Stream:
     connections = [
         await fabric.connect(flow.src, flow.dst, traffic_class=flow.traffic_class)
         for _ in range(flow.qps)
     ]
-    seed = (fabric._engine.settings.seed << 20 | number) % 2**64
-    payload = options.payload(fabric[flow.src], fabric[flow.dst], flow.size, seed)
+    payload = options.payload(fabric[flow.src], fabric[flow.dst], flow.size, _seed(fabric, number))
     return Stream(fabric, connections, payload, flow.message, flow.depth)
 
 
-async def _until_all_end(fabric: Fabric, streams: Sequence[tuple[Flow, Stream]]) -> None:
+def _open_repeat(fabric: Fabric, plan: Collective, number: int, stack: ExitStack) -> "Repeat":
+    from mrc_stack._collectives.mesh import Mesh
+    from mrc_stack._collectives.ops import Shape
+    from mrc_stack._collectives.repeat import Repeat  # which loads numpy
+
+    mesh = Mesh(fabric, plan.hosts, plan.qps, {"traffic_class": plan.traffic_class})
+    stack.callback(mesh.close)
+    shape = Shape.at_most(plan.op, len(mesh.hosts), plan.size)
+    repeat = Repeat(mesh, shape, plan.iterations, plan.compute, _seed(fabric, number))
+    stack.callback(repeat.close)
+    return repeat
+
+
+async def _until_all_end(
+    fabric: Fabric, streams: Sequence[tuple[Flow | Collective, "Stream | Repeat"]]
+) -> None:
     clock, running = fabric._clock, len(streams)
     waiters: list[trio.lowlevel.Task] = []
 
@@ -90,18 +111,23 @@ async def run_on(
         for number, flow in enumerate(flows):
             streams.append((flow, stream := await _open_stream(fabric, flow, number, options)))
             stack.callback(stream.close)
+        repeats = [
+            (plan, _open_repeat(fabric, plan, number, stack))
+            for number, plan in enumerate(scenario.collective)
+        ]
+        work: list[tuple[Flow | Collective, Stream | Repeat]] = [*streams, *repeats]
         start = Start(fabric, scenario)
         for fault in scenario.fault:
             stack.enter_context(fabric._faults.add(fault, origin=start.time_ps))
         if options.on_progress:
-            hook = _progress_hook([stream for _, stream in streams], options.on_progress)
+            hook = _progress_hook([each for _, each in work], options.on_progress)
             fabric._clock.after_run.append(hook)
             stack.callback(fabric._clock.after_run.remove, hook)
         ready = time.monotonic()
         with fabric._clock.move_on_after(scenario.timeout):
-            await _until_all_end(fabric, streams)
+            await _until_all_end(fabric, work)
         ran = time.monotonic()
-        result = collect(fabric, start, scenario, streams)
+        result = collect(fabric, start, scenario, streams, repeats)
     result.wall.setup_s, result.wall.run_s = ready - began, ran - ready
     result.wall.teardown_s = time.monotonic() - ran
     return result
@@ -116,7 +142,6 @@ async def run_alone(
     check_snaplen(options.snaplen)
     check_memory(settings)
     flows = flows_of(scenario, settings, topology_of(settings))
-    check_memory(settings, sum(flow.qps for flow in flows), len({flow.src for flow in flows}))
     async with open_with(settings) as fabric:
         opened = time.monotonic()
         result = await run_on(fabric, scenario, flows, options)
@@ -135,7 +160,7 @@ async def run_scenario(
 ) -> Result:
     """Runs a scenario file, or a built-in one by name. `overrides` are fabric settings.
 
-    A flow that fails raises nothing; check `result.ok` and `result.failures`.
+    A flow or collective that fails raises nothing; check `result.ok` and `result.failures`.
     """
     check_outputs([pcap], inputs=[locate(path), overrides.get("path_policy")])
     return await run_alone(load(path), overrides, RunOptions(pcap, snaplen))

@@ -1,0 +1,144 @@
+"""`mrc collective`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from mrc_stack._cli.options import Overrides, with_fabric_options
+from mrc_stack._cli.output import JsonOption, console, errors, print_json
+from mrc_stack._cli.place import FaultOption, NameOption, run_job
+from mrc_stack._errors import InputError
+
+MAX_SIZES = 1000
+
+# Each column's key, heading, unit and width. Rows are printed as they come, so widths are fixed.
+_COLUMNS = [
+    ("bytes", "size", "(B)", 12),
+    ("count", "count", "(elements)", 12),
+    ("type", "type", "", 7),
+    ("redop", "redop", "", 7),
+    ("root", "root", "", 6),
+    ("time_us", "time", "(us)", 11),
+    ("algbw_gbytes", "algbw", "(GB/s)", 8),
+    ("busbw_gbytes", "busbw", "(GB/s)", 8),
+    ("wrong", "#wrong", "", 8),
+]
+
+
+def _sizes(least: str | None, most: str | None, factor: int, step: str | None) -> list[int]:
+    from mrc_stack._scenario.prepare import located
+    from mrc_stack._units import parse_size
+
+    with located("--minbytes"):
+        sizes = [parse_size(least or 8)]
+    with located("--maxbytes"):
+        end = parse_size(most) if most else max(sizes[0], 32 << 20)
+    with located("--stepbytes"):
+        if not (stride := parse_size(step) if step else None) and step:
+            raise InputError("must be at least 1")
+    if end < sizes[0]:
+        raise InputError(f"--maxbytes is {end}, which is less than --minbytes, {sizes[0]}")
+    while (size := sizes[-1] + stride if stride else max(sizes[-1] * factor, 1)) <= end:
+        sizes.append(size)
+        if len(sizes) > MAX_SIZES:
+            raise InputError(f"that is more than {MAX_SIZES} sizes; take larger steps")
+    return sizes
+
+
+def _print_line(cells: list[Any], margin: str = " ") -> None:
+    texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    padded = (f" {text:>{column[3] - 1}}" for text, column in zip(texts, _COLUMNS, strict=True))
+    console.print((margin + "".join(padded)).rstrip(), soft_wrap=True)
+
+
+@with_fabric_options
+def collective(
+    op: Annotated[
+        str,
+        typer.Argument(
+            metavar="OP",
+            help="allreduce, allgather, reducescatter, alltoall, broadcast, sendrecv or barrier.",
+        ),
+    ],
+    *,
+    minbytes: Annotated[
+        str | None, typer.Option("-b", "--minbytes", metavar="SIZE", help="First size (8).")
+    ] = None,
+    maxbytes: Annotated[
+        str | None, typer.Option("-e", "--maxbytes", metavar="SIZE", help="Largest size (32M).")
+    ] = None,
+    stepfactor: Annotated[
+        int, typer.Option("-f", "--stepfactor", min=2, help="From one size to the next.")
+    ] = 4,
+    stepbytes: Annotated[
+        str | None, typer.Option("-i", "--stepbytes", metavar="SIZE", help="Add this instead.")
+    ] = None,
+    iters: Annotated[
+        int, typer.Option("-n", "--iters", min=1, max=10**6, help="Timed, at each size.")
+    ] = 2,
+    warmup_iters: Annotated[
+        int, typer.Option("-w", "--warmup_iters", min=0, max=10**6, help="Untimed, before those.")
+    ] = 1,
+    ranks: Annotated[
+        str, typer.Option(metavar="HOSTS", help="In ring order, such as h0,h2,h1,h3.")
+    ] = "all",
+    qps: Annotated[int, typer.Option("-q", "--qps", help="From each rank to each peer.")] = 1,
+    traffic_class: Annotated[
+        str, typer.Option("--class", metavar="NAME", help="Traffic class.")
+    ] = "default",
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="Fabric time allowed for each size.")
+    ] = "10s",
+    as_json: JsonOption = False,
+    fault: FaultOption = None,
+    lab_name: NameOption = None,
+    overrides: Overrides,
+) -> None:
+    """Time a collective at a range of sizes, as nccl-tests does, and check every result."""
+    from mrc_stack._collectives.ops import op_named
+    from mrc_stack._collectives.sweep import sweep
+    from mrc_stack._scenario.prepare import located
+    from mrc_stack._units import parse_time
+
+    op, headed = op_named(op), False
+    with located("--timeout"):
+        timeout_ps = parse_time(timeout)
+
+    def print_row(row: dict[str, Any]) -> None:
+        nonlocal headed
+        if as_json:
+            return
+        if not headed:
+            headed = True
+            counts = f"ranks {row['ranks']}, iters {iters}, warmup iters {warmup_iters}, QPs {qps}"
+            console.print(f"# {op}, out of place: {counts}; fabric time", soft_wrap=True)
+            _print_line([heading for _, heading, _, _ in _COLUMNS], "#")
+            _print_line([unit for _, _, unit, _ in _COLUMNS], "#")
+        if row["status"] == "ok":
+            _print_line([row[key] for key, *_ in _COLUMNS])
+
+    result = run_job(
+        sweep,
+        overrides,
+        fault,
+        on_row=print_row,
+        lab_name=lab_name,
+        op=op,
+        ranks=[name for name in ranks.split(",") if name.strip()],
+        sizes=_sizes(minbytes, maxbytes, stepfactor, stepbytes),
+        iterations=iters,
+        warmup=warmup_iters,
+        qps=qps,
+        traffic_class=traffic_class,
+        timeout_ps=timeout_ps,
+    )
+    last, wrong = result["rows"][-1], sum(row["wrong"] for row in result["rows"])
+    if as_json:
+        print_json(result)
+    elif last["status"] == "ok":
+        console.print(f"# Out of bounds values : {wrong} {'FAILED' if wrong else 'OK'}")
+        console.print(f"# Avg bus bandwidth    : {result['avg_busbw_gbytes']:.2f} GB/s")
+    if last["status"] != "ok":
+        why = f"not finished after {timeout}" if last["status"] == "TIMEOUT" else last["status"]
+        errors.print(f"FAILED {op} of {last['bytes']} bytes: {why}", soft_wrap=True)
+    raise typer.Exit(0 if result["ok"] else 1)

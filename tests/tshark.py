@@ -70,3 +70,11 @@ def wire_fields(capture, names):
         {name: value(name, row[f"mrc.{name}"]) for name in names if row[f"mrc.{name}"]}
         for row in rows
     ]
+
+
+def counts(capture, filters):
+    """How many frames match each of a dict of display filters, from one reading."""
+    table = run(capture, "-q", "-z", ",".join(["io,stat,0", *filters.values()]))
+    [row] = [line for line in table.splitlines() if "<>" in line]
+    frames = row.split("|")[2::2]  # each is followed by its bytes
+    return {name: int(cell) for name, cell in zip(filters, frames, strict=False)}

@@ -48,7 +48,8 @@ def _dcqcn(dcqcn: Table) -> str:
         f"DCQCN, {dcqcn['profile']} profile: Kmin {_kib(dcqcn['kmin'])}, "
         f"Kmax {_kib(dcqcn['kmax'])}, Pmax {100 * dcqcn['pmax']:g}%, g {dcqcn['g']:.3g}, "
         f"a CNP per {_time(dcqcn['cnp_interval'])} at most, period {_time(dcqcn['period'])}, "
-        f"steps of {dcqcn['increase']} and {dcqcn['hyper_increase']}. "
+        f"steps of {dcqcn['increase']} and {dcqcn['hyper_increase']}, "
+        f"target rate cut by {'the first CNP in a row' if dcqcn['hold_target'] else 'every CNP'}. "
         "Results depend strongly on these."
     )
 

@@ -151,6 +151,7 @@ def _dcqcn(settings: Settings) -> DcqcnSettings:
         increase=line // (20 if fast else 1000),
         hyper_increase=line // (10 if fast else 100),
         min_rate=line // 1000,
+        hold_target=fast,
     )
     if known(dcqcn.kmin) > known(dcqcn.kmax):
         raise InputError("dcqcn.kmin: must be at most dcqcn.kmax")
@@ -190,7 +191,7 @@ def complete(settings: Settings) -> Settings:
     nic_bdp = rtt * settings.link_rate * settings.planes / (8 * PS_PER_S)
     wall_s = PS_PER_S / settings.slowdown if settings.external and settings.slowdown else 0
     timeout = max(2 * (rtt + 3 * drain), EXTERNAL_TIMEOUT_S * wall_s)
-    reorder_window = max(rtt, drain) + known(cc.target_qdelay)
+    reorder_window = min(max(rtt, drain) + known(cc.target_qdelay), PS_PER_S)
     qp = _fill(
         settings.qp,
         # One hole must not stall the QP while it is found and filled.

@@ -58,6 +58,7 @@ def _with_baseline(config: dict[str, Any], settings: Settings) -> dict[str, Any]
         },
         "dcqcn": {
             "enabled": roce.dcqcn,
+            "hold_target": dcqcn.hold_target,
             "cnp_interval_ps": dcqcn.cnp_interval,
             "period_ps": dcqcn.period,
             "round_bytes": dcqcn.byte_counter,

@@ -132,8 +132,8 @@ class RoceSettings(Model):
 
 
 class DcqcnSettings(Model):
-    profile: Annotated[Literal["standard", "fast"], Tidy] = about(
-        "standard", "standard is the DCQCN paper's, scaled to R; fast recovers as htsim does"
+    profile: Annotated[Literal["fast", "standard"], Tidy] = about(
+        "fast", "standard is the DCQCN paper's, scaled to R; fast recovers far sooner"
     )
     kmin: QueueSize | None = about(None, "queue depth at which marking begins (0.1 Plane_BDP)")
     kmax: QueueSize | None = about(None, "depth at which all are marked (3.3 Plane_BDP)")
@@ -150,6 +150,7 @@ class DcqcnSettings(Model):
     increase: RateStep | None = about(None, "step of the target rate (C / 1000; fast C / 20)")
     hyper_increase: RateStep | None = about(None, "the larger step (C / 100; fast C / 10)")
     min_rate: RateStep | None = about(None, "no CNP cuts the rate below this (C / 1000)")
+    hold_target: bool | None = about(None, "CNPs in a row cut the target rate once (fast only)")
 
 
 class TrafficClass(Model):

@@ -56,7 +56,7 @@ struct mrc_flow_config {
 };
 
 struct mrc_dcqcn_config {
-    bool enabled;
+    bool enabled, hold_target;
     mrc_time cnp_interval_ps, period_ps;
     uint64_t round_bytes;
     uint32_t fast_recovery;

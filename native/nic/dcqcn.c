@@ -54,7 +54,10 @@ void dcqcn_on_cnp(struct dcqcn *dcqcn, mrc_time now)
 {
     const struct mrc_dcqcn_config *config = dcqcn->config;
     catch_up(dcqcn, now);
-    dcqcn->target_bps = dcqcn->rate_bps;
+    /* One backlog draws many CNPs in a row. If each lowers the target, the link idles afterwards.
+     */
+    if (!config->hold_target || dcqcn->periods || dcqcn->byte_rounds)
+        dcqcn->target_bps = dcqcn->rate_bps;
     dcqcn->rate_bps = MAX((double)config->min_rate_bps, dcqcn->rate_bps * (1 - dcqcn->alpha / 2));
     dcqcn->alpha = (1 - config->g) * dcqcn->alpha + config->g;
     dcqcn->period_ends = now + config->period_ps;

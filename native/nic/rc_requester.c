@@ -163,12 +163,14 @@ static void acknowledge(struct qp *qp, psn_t psn, mrc_time now)
     struct rc_requester *rc = qp->rc_requester;
     if (psn < rc->unacked_psn)
         return;
-    for (const struct question *asked; (asked = ring_first(&rc->questions)) && asked->psn <= psn;) {
+    for (; rc->questions.head != rc->questions.tail; rc->questions.head++) {
+        const struct question *asked = ring_first(&rc->questions);
+        if (asked->psn > psn)
+            break;
         if (asked->psn == psn && asked->sent_ps != NEVER) {
             qp->stats.rtt_ps = now - asked->sent_ps;
             qp_sample(qp, MRC_SERIES_RTT_PS, (uint64_t)qp->stats.rtt_ps, now);
         }
-        rc->questions.head++;
     }
     qp_complete_through(qp, psn, now);
     rc->unacked_psn = psn + 1;

@@ -120,7 +120,10 @@ static void apply_penalty(struct nscc *cc, const struct nscc_sack *sack)
     if (sack->penalty) {
         if (cc->saved_cwnd == 0)
             cc->saved_cwnd = cc->cwnd;
-        set_cwnd(cc, MIN(cc->cwnd, sack->inflight) - sack->penalty * sack->newly / 128);
+        /* The flight as it was before this SACK. Were `newly` taken off here too, any penalty at
+         * all would leave one packet after a round trip. */
+        double used = MIN(cc->cwnd, sack->inflight + sack->newly);
+        set_cwnd(cc, used - sack->penalty * sack->newly / 128);
     } else if (sack->restore && cc->saved_cwnd > 0) {
         set_cwnd(cc, cc->saved_cwnd);
         cc->saved_cwnd = 0;

@@ -146,7 +146,7 @@ static bool handle_request(struct nic *nic, const struct mrc_packet *packet, uns
     struct route route = nic_mirror(nic, packet, port);
     struct mrc_packet response = endpoint_packet(nic, OP_ENDPOINT_RESPONSE, packet->bth.psn);
     response.eeth.op = packet->erth.op;
-    response.stamp.tx_timestamp = nic_reflect_timestamp(nic, packet, route, false);
+    response.stamp.tx_timestamp = nic_reflect_timestamp(nic, packet, route, false, now);
     nic_send(nic, &response, route, QUEUE_CONTROL, now);
     return true;
 }

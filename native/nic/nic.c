@@ -75,6 +75,8 @@ static struct frame *poll_frame(struct device *device, unsigned port, mrc_time n
     struct nic *nic = nic_of(device);
     struct egress *egress = &device->ports[port];
     struct frame *frame = egress_pop(egress, device->config);
+    if (frame)
+        nic->departures[port] = (struct departure){now, frame->length};
     if (frame && frame->queue >= QUEUE_DATA && !egress->queues[frame->queue].frames.head) {
         nic->room[frame->queue - QUEUE_DATA] |= 1 << port;
         scheduler_fill(nic, now);

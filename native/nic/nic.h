@@ -27,6 +27,10 @@ struct nic {
     struct timers timers;
     struct timer ports_timer;
     mrc_time drained_at; /* when the host's memory will have taken all that was placed */
+    struct departure {
+        mrc_time time;
+        uint32_t length;
+    } departures[MRC_MAX_PLANES]; /* each port's latest */
 };
 
 /* Where a packet goes, and by which path. */
@@ -58,7 +62,7 @@ void nic_send(struct nic *nic, struct mrc_packet *packet, struct route route, un
 struct route nic_mirror(const struct nic *nic, const struct mrc_packet *request, unsigned port);
 /* What a reply on this route carries in `tx_timestamp`. */
 uint16_t nic_reflect_timestamp(const struct nic *nic, const struct mrc_packet *request,
-                               struct route route, bool service_time);
+                               struct route route, bool service_time, mrc_time now);
 
 static inline struct nic *nic_of(struct device *device)
 {

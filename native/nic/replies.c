@@ -6,15 +6,17 @@ enum { BITMAP_PSNS = 64, MAX_PENALTY = 127, MAX_OOO_COUNT = 0x7FFF };
 
 /* What a SACK and a NACK both take over from the request (Table 7-6). */
 static struct mrc_packet reliability_reply(const struct qp *qp, uint8_t opcode,
-                                           const struct mrc_packet *request, struct route route)
+                                           struct trigger trigger, struct route route)
 {
+    const struct mrc_packet *request = trigger.request;
     return (struct mrc_packet){
         .bth = {.opcode = opcode,
                 .p_key = qp->nic->device.config->control_p_key,
                 .dqp = qp->attr.dest_qpn,
                 .rtx = request->bth.rtx},
         .ids = {.spdcid = (uint16_t)qp->attr.dest_qpn, .dpdcid = (uint16_t)qp->entry.key},
-        .stamp.tx_timestamp = nic_reflect_timestamp(qp->nic, request, route, qp->attr.service_time),
+        .stamp.tx_timestamp =
+            nic_reflect_timestamp(qp->nic, request, route, qp->attr.service_time, trigger.now),
     };
 }
 
@@ -42,7 +44,7 @@ void reply_sack(struct qp *qp, struct trigger trigger)
     const struct mrc_packet *request = trigger.request;
     const psn_t cack = responder->cack_psn;
     struct route route = nic_mirror(qp->nic, request, trigger.port);
-    struct mrc_packet sack = reliability_reply(qp, OP_SACK, request, route);
+    struct mrc_packet sack = reliability_reply(qp, OP_SACK, trigger, route);
     psn_t base = cack; /* a probe is after the oldest holes */
     if (request->bth.opcode == OP_PROBE) {
         sack.seth.pr = 1;
@@ -75,7 +77,7 @@ void reply_nack(struct qp *qp, struct trigger trigger, enum nack_reason reason)
 {
     const struct mrc_packet *request = trigger.request;
     struct route route = nic_mirror(qp->nic, request, trigger.port);
-    struct mrc_packet nack = reliability_reply(qp, OP_NACK, request, route);
+    struct mrc_packet nack = reliability_reply(qp, OP_NACK, trigger, route);
     nack.bth.psn = nack.neth.nack_psn = request->bth.psn;
     nack.neth.nack_reason = reason;
     nack.neth.entropy = packet_ev(request);

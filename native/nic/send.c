@@ -109,16 +109,31 @@ struct route nic_mirror(const struct nic *nic, const struct mrc_packet *request,
     };
 }
 
-/* §7.5.5.8. We answer at once, so a reply is held only by those ahead of it in the control queue.
- */
+static mrc_time time_on_link(const struct nic *nic, uint32_t length)
+{
+    uint64_t bytes = length ? length + ETH_OVERHEAD_BYTES : 0;
+    return (mrc_time)(bytes * 8000000000000ULL / nic->device.config->link_rate_bps);
+}
+
+/* We answer at once, so a reply waits only for the frame that is leaving and for other replies. */
+static mrc_time holding_time(const struct nic *nic, uint32_t plane, mrc_time now)
+{
+    const struct departure *latest = &nic->departures[plane];
+    mrc_time held = MAX(latest->time + time_on_link(nic, latest->length) - now, 0);
+    const struct frame *ahead = nic->device.ports[plane].queues[QUEUE_CONTROL].frames.head;
+    for (; ahead && held / TIMESTAMP_TICK_PS < UINT16_MAX; ahead = ahead->next)
+        held += time_on_link(nic, ahead->length);
+    return held;
+}
+
+/* §7.5.5.8 */
 uint16_t nic_reflect_timestamp(const struct nic *nic, const struct mrc_packet *request,
-                               struct route route, bool service_time)
+                               struct route route, bool service_time, mrc_time now)
 {
     bool stamped = request->stamp.ftype == FTYPE_TIMESTAMP;
     uint16_t echo = stamped ? request->stamp.tx_timestamp : 0;
     if (!service_time || (stamped && request->stamp.tsr))
         return echo;
-    double ahead_bits = 8.0 * nic->device.ports[route.plane].queues[QUEUE_CONTROL].bytes;
-    double held_ps = ahead_bits * 1e12 / (double)nic->device.config->link_rate_bps;
-    return (uint16_t)(echo + (uint16_t)MIN(held_ps / TIMESTAMP_TICK_PS, (double)UINT16_MAX));
+    mrc_time ticks = holding_time(nic, route.plane, now) / TIMESTAMP_TICK_PS;
+    return (uint16_t)(echo + MIN(ticks, UINT16_MAX));
 }

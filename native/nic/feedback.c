@@ -55,9 +55,9 @@ static mrc_time departure_of_trigger(const struct qp *qp, const struct sack *sac
     const struct mrc_packet *packet = sack->packet;
     const struct record *record = sack->trigger;
     if (packet->seth.pr) {
-        const struct path *path = sack->path;
-        bool expected = path && path->probe_out && path->probe_id == packet->seth.probe_id;
-        return expected ? path->probe_sent_ps : 0;
+        const uint16_t id = packet->seth.probe_id;
+        bool recent = (uint16_t)(qp->requester->probe_id - id) < TIMED_PROBES;
+        return recent ? qp->requester->probe_sent_ps[id % TIMED_PROBES] : 0;
     }
     if (record && !packet->bth.rtx)
         return record->first_sent_ps;
@@ -127,7 +127,8 @@ static void update_path(struct qp *qp, const struct sack *sack, mrc_time now)
         paths_retire(paths, sack->path, now);
         return;
     }
-    if (sack->packet->seth.pr && sack->sent_ps)
+    if (sack->packet->seth.pr && sack->path->probe_out &&
+        sack->path->probe_id == sack->packet->seth.probe_id)
         recovery_on_probe_reply(qp, sack->path, now);
     if (sack->packet->seth.m == SACK_M_SKIP_ONCE)
         paths_signal(paths, sack->path, MRC_PATH_MARKED, now);

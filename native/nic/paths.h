@@ -15,7 +15,7 @@ struct path {
     uint32_t losses;
     uint64_t packets;
     mrc_time since_ps; /* when it last became bad or good */
-    mrc_time probe_sent_ps, probe_due_ps;
+    mrc_time probe_due_ps;
 };
 
 struct plane_paths {

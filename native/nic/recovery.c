@@ -88,8 +88,7 @@ static bool only_an_ack_is_missing(const struct qp *qp)
                        flight->next_psn > flight->cack_psn + 1));
 }
 
-/* An ACK leaves with the SACK that tells us it is owed, so the first reminder need not wait long.
- */
+/* An ACK leaves with the SACK that shows it is owed, so the first reminder need not wait long. */
 static mrc_time reminder_due(const struct qp *qp)
 {
     const struct requester *requester = qp->requester;
@@ -192,7 +191,14 @@ static void schedule_bad_probe(struct qp *qp, struct path *path, mrc_time now)
 {
     mrc_time usual = BAD_PROBE_FIRST * base_rtt(qp) << path->misses_in_row;
     double spread = 0.75 + 0.5 * random_fraction(&qp->random);
-    path->probe_due_ps = now + (mrc_time)(spread * (double)probe_interval(qp, usual, now));
+    path->probe_due_ps = now + (mrc_time)(spread * (double)usual);
+}
+
+/* The thinning is worked out afresh each time, so that it ends when the silence does. */
+static mrc_time bad_probe_due(const struct qp *qp, const struct path *path)
+{
+    const mrc_time longest = BAD_PROBE_FIRST * base_rtt(qp) << BAD_PROBE_DOUBLINGS;
+    return path->probe_due_ps + probe_interval(qp, longest, path->probe_due_ps) - longest;
 }
 
 /* §9.3.1. Returns when the next is due. */
@@ -205,7 +211,7 @@ static mrc_time probe_bad_paths(struct qp *qp, mrc_time now)
             continue;
         if (!path->probe_due_ps) {
             schedule_bad_probe(qp, path, now);
-        } else if (path->probe_due_ps <= now) {
+        } else if (bad_probe_due(qp, path) <= now) {
             if (path->probe_out) {
                 path->replies_in_row = 0;
                 path->misses_in_row += path->misses_in_row < BAD_PROBE_DOUBLINGS;
@@ -213,7 +219,7 @@ static mrc_time probe_bad_paths(struct qp *qp, mrc_time now)
             requester_send_probe(qp, path, now);
             schedule_bad_probe(qp, path, now);
         }
-        next = MIN(next, path->probe_due_ps);
+        next = MIN(next, bad_probe_due(qp, path));
     }
     return next;
 }

@@ -199,7 +199,7 @@ void requester_send_probe(struct qp *qp, struct path *path, mrc_time now)
 {
     path->probe_out = true;
     path->probe_id = ++qp->requester->probe_id;
-    path->probe_sent_ps = now;
+    qp->requester->probe_sent_ps[path->probe_id % TIMED_PROBES] = now;
     struct mrc_packet probe = {
         .bth = {.opcode = OP_PROBE,
                 .p_key = qp->nic->device.config->control_p_key,

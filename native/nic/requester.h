@@ -6,6 +6,8 @@
 #include "nic/nscc.h"
 #include "nic/paths.h"
 
+enum { TIMED_PROBES = 64 };
+
 struct requester {
     struct flight flight;
     uint32_t next_work; /* the one that holds next_psn */
@@ -24,6 +26,7 @@ struct requester {
 
     struct nscc cc;
     struct paths paths;
+    mrc_time probe_sent_ps[TIMED_PROBES]; /* of the latest ones, by identifier */
 };
 
 void requester_start(struct qp *qp, mrc_time now);

@@ -10,9 +10,13 @@ static bool is_response(uint8_t opcode)
 static bool handle_packet(struct qp *qp, const struct mrc_packet *packet, unsigned port,
                           mrc_time now)
 {
-    if (packet->trimmed && !opcode_is_write(packet->bth.opcode))
+    const uint8_t opcode = packet->bth.opcode;
+    if (packet->trimmed && !opcode_is_write(opcode))
         return false;
-    if (!is_response(packet->bth.opcode))
+    /* §7.3: these belong to QP 2, and what they have in place of a PSN is an identifier. */
+    if (opcode == OP_ENDPOINT_REQUEST || opcode == OP_ENDPOINT_RESPONSE)
+        return false;
+    if (!is_response(opcode))
         return responder_handle_packet(qp, packet, port, now);
     return qp->state == MRC_QP_RTS && requester_handle_packet(qp, packet, now);
 }

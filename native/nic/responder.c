@@ -153,8 +153,10 @@ static void handle_new(struct qp *qp, struct trigger trigger, psn_t psn)
 
 static void handle_duplicate(struct qp *qp, struct trigger trigger, psn_t psn)
 {
+    struct responder *responder = qp->responder;
     qp->stats.duplicates++;
-    if (psn - qp->responder->cack_psn >= INT16_MIN)
+    responder->prev_ar |= trigger.request->bth.a && responder->cack_psn != responder->max_rcv_psn;
+    if (psn - responder->cack_psn >= INT16_MIN)
         reply_sack(qp, trigger);
     reply_ack(qp, trigger, true);
 }

@@ -1,0 +1,5 @@
+"""A failed expectation shows the fields that differ."""
+
+import pytest
+
+pytest.register_assert_rewrite("dialogue")

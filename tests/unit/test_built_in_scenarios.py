@@ -1,0 +1,142 @@
+"""Every built-in scenario runs, and shows what it tells its reader to look for."""
+
+import pytest
+
+import mrc_stack as mrc
+from mrc_stack._compare.one_plane import fold
+from mrc_stack._scenario.load import built_in, load
+from mrc_stack._scenario.prepare import settings_for
+from mrc_stack._scenario.run import RunOptions, run_alone
+
+MEMORY = {"wire": "memory"}
+
+
+def times_of(result, state):
+    return [event.time_us for event in result.events if event.state == state]
+
+
+def goodput(flow, result, from_us, to_us):
+    samples = flow.series_gbps[int(from_us / result.interval_us) : int(to_us / result.interval_us)]
+    return sum(samples) / len(samples)
+
+
+def link_flap(result):
+    delays = zip(times_of(result, "start"), times_of(result, "ASSUMED_BAD"), strict=True)
+    assert all(0 < retired - flapped < 50 for flapped, retired in delays)
+    assert len(times_of(result, "GOOD")) == 4
+    assert result.flows[0].goodput_gbps > 750
+    assert result.flows[0].timeouts == 0
+
+
+def nic_port_down(result):
+    (flow,) = result.flows
+    assert max(times_of(result, "down")) < 310
+    before, during, after = (goodput(flow, result, at, at + 200) for at in (100, 400, 920))
+    assert (during, after) == pytest.approx((before * 7 / 8, before), rel=0.01)
+
+
+def spine_reboot(result):
+    retired, revived = times_of(result, "ASSUMED_BAD"), times_of(result, "GOOD")
+    assert len(retired) == len(revived) == len(result.flows)
+    assert 100 < min(retired) <= max(retired) < 150
+    assert min(revived) > 400
+    assert all(goodput(flow, result, 100, 400) > 735 for flow in result.flows)
+
+
+def lossy_path(result):
+    assert times_of(result, "ASSUMED_BAD")[0] < 250
+    assert len(times_of(result, "ASSUMED_BAD")) > 1
+    assert result.flows[0].goodput_gbps > 750
+
+
+def random_loss(result):
+    (flow,) = result.flows
+    assert 0 < flow.retransmits <= 1.5 * result.totals.fault_dropped
+    assert flow.goodput_gbps > 750
+    assert flow.timeouts == 0
+
+
+def bus_bandwidth(result):
+    (job,) = result.collectives
+    assert (len(job.hosts), job.bytes, job.wrong) == (8, 64 << 20, 0)
+    assert 85 < job.busbw_gbytes < 95.6
+
+
+def training_flaps(result):
+    (job,) = result.collectives
+    assert job.retransmits > 0
+    assert job.p99_step_us < 1.1 * job.step_us
+
+
+CLAIMS = {
+    "link-flap": link_flap,
+    "nic-port-down": nic_port_down,
+    "spine-reboot": spine_reboot,
+    "lossy-path": lossy_path,
+    "random-loss": random_loss,
+    "allreduce": bus_bandwidth,
+    "alltoall": bus_bandwidth,
+    "training-flaps": training_flaps,
+}
+
+
+@pytest.mark.parametrize("name", sorted({*built_in(), *CLAIMS}))
+async def test_it_runs_and_shows_what_it_says(name):
+    result = await mrc.run_scenario(name, **MEMORY)
+    assert (result.scenario, result.failures) == (name, [])
+    assert result.description
+    assert result.look_for
+    if name in CLAIMS:
+        CLAIMS[name](result)
+
+
+async def on_roce(scenario, **overrides):
+    folded = fold(scenario, settings_for(scenario, {}))
+    overrides |= folded.overrides | MEMORY | {"transport": "roce"}
+    return await run_alone(folded.scenario, overrides, RunOptions())
+
+
+@pytest.mark.parametrize("name", [name for name in built_in() if load(name).fault])
+async def test_one_with_faults_also_finishes_on_one_plane_of_roce(name):
+    assert (await on_roce(load(name))).failures == []
+
+
+FLAPPING = """
+timeout = "60s"
+[fabric]
+hosts = 16
+leaves = 4
+spines = 4
+[[collective]]
+op = "allreduce"
+hosts = ["h0", "h4", "h8", "h12"]
+size = "32MiB"
+iterations = 5
+compute = "100us"
+"""
+
+
+async def test_flapping_links_cost_an_mrc_step_under_a_tenth(tmp_path):
+    flaps = (
+        '[[fault]]\ntarget = "p*-leaf*:p*-spine*"\nkind = "down"\nmtbf = "20ms"\nrepair = "500us"'
+    )
+    jobs = []
+    for text in (FLAPPING, FLAPPING + flaps):
+        (path := tmp_path / "job.toml").write_text(text)
+        jobs += (await mrc.run_scenario(path, **MEMORY)).collectives
+    calm, flapping = jobs
+    assert (calm.retransmits, flapping.status, flapping.wrong) == (0, "ok", 0)
+    assert flapping.retransmits > 100
+    assert flapping.p99_us < 1.1 * calm.p99_us
+
+
+async def test_roce_stalls_until_routes_reconverge_where_mrc_does_not(tmp_path):
+    """One uplink of each leaf stays up, so whatever the hash, a spare path exists."""
+    cut = '[[fault]]\ntarget = "p0-leaf*:p0-spine[123]"\nkind = "down"\nat = "300us"\nuntil = "9s"'
+    (path := tmp_path / "job.toml").write_text(FLAPPING.replace("= 5", "= 2") + cut)
+    (ours,) = (await mrc.run_scenario(path, **MEMORY)).collectives
+    result = await on_roce(load(path))
+    stalled, recovered = result.collectives[0].times_us
+    assert result.ok
+    assert 1e6 < stalled < 3e6
+    assert max(recovered, ours.p99_us) < 1000

@@ -625,6 +625,12 @@ local function on_plane(ev)
   return plane and format(" on plane %d", plane) or format(" on EV 0x%08x", ev)
 end
 
+-- In an incast a bitmap has dozens of ranges, which would push the rest of the line out of sight.
+local function first_few(list)
+  local few = list:match("^([^,]+,[^,]+,[^,]+),")
+  return few and few .. " and more" or list
+end
+
 local function sentence(packet)
   local bth, seth, neth, aeth = packet.bth, packet.seth, packet.neth, packet.aeth
   local name = OPCODES[bth.opcode] or format("Unassigned opcode 0x%02x", bth.opcode)
@@ -634,7 +640,8 @@ local function sentence(packet)
   elseif seth then
     return format("SACK to QP %d for %s%s: all up to %d%s%s", bth.dqp,
       seth.probe_id and format("probe %d", seth.probe_id) or format("PSN %d", seth.ack_psn),
-      on_plane(seth.entropy), seth.cack_psn, seth.sacked and ", also " .. seth.sacked or "",
+      on_plane(seth.entropy), seth.cack_psn,
+      seth.sacked and ", also " .. first_few(seth.sacked) or "",
       ({ "; skip that path once", "; stop using that path" })[seth.m] or "")
   elseif neth then
     return format("NACK to QP %d for PSN %d%s: %s", bth.dqp, neth.nack_psn, on_plane(neth.entropy),

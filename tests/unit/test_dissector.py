@@ -51,6 +51,13 @@ def test_every_field_of_every_vector_agrees(tmp_path):
     ]
 
 
+def test_the_info_column_lists_only_the_first_ranges_of_a_bitmap(tmp_path):
+    ragged = Ether(FRAMES["sack-bitmap-ecn-srv6"])
+    ragged.cack_psn, ragged.sack_offset, ragged.sack_bitmap = 0, 0, 0b1010101101
+    [info] = column(pcap(tmp_path / "sack.pcap", unnamed([ragged])), INFO)
+    assert info.endswith("all up to 0, also 2-3, 5, 7 and more; skip that path once")
+
+
 def test_a_bitmap_shows_as_ranges_that_wrap_with_the_psn(tmp_path):
     wrapping = Ether(FRAMES["sack-bitmap-ecn-srv6"])
     wrapping.cack_psn, wrapping.sack_offset, wrapping.sack_bitmap = 0xFFFFFC, 0, 0b10011101

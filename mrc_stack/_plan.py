@@ -5,9 +5,9 @@ This is arithmetic on stated assumptions; no fabric runs. docs/plan.md has the f
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 
 from mrc_stack._errors import InputError
+from mrc_stack._units import format_rate
 
 MAX_TIERS = 5
 MAX_PLANES = 64
@@ -21,20 +21,25 @@ def _require(option: str, value: float, low: float, high: float) -> None:
         raise InputError(f"{option} is {value}; give a number from {low:,} to {high:,}")
 
 
+def _span(seconds: float) -> str:
+    if seconds >= 60:
+        return f"{seconds / 60:g} min"
+    return f"{seconds:g} s" if seconds >= 1 else f"{seconds * 1000:g} ms"
+
+
 @dataclass(frozen=True)
 class Hardware:
-    switch_tbps: float
-    nic_gbps: float
+    switch_bps: int
+    nic_bps: int
 
     def __post_init__(self) -> None:
-        _require("--switch-tbps", self.switch_tbps, 0.001, 10_000)
-        _require("--nic-gbps", self.nic_gbps, 1, 100_000)
+        for option, rate in [("--switch-capacity", self.switch_bps), ("--nic-rate", self.nic_bps)]:
+            if not 10**9 <= rate <= 10**16:
+                raise InputError(f"{option} is {format_rate(rate)}; give 1Gbps to 10000Tbps")
 
     def radix(self, planes: int) -> int:
         """A switch's ports at one plane's rate: an even number, as half of them face up."""
-        # As decimals: in binary, 51.2 Tb/s may come out a hair short of 512 ports.
-        ports = 1000 * planes * Fraction(str(self.switch_tbps)) / Fraction(str(self.nic_gbps))
-        return ports // 2 * 2
+        return planes * self.switch_bps // self.nic_bps // 2 * 2
 
     def most_gpus(self, planes: int, tiers: int) -> int:
         return int(2 * (self.radix(planes) // 2) ** tiers)
@@ -43,28 +48,24 @@ class Hardware:
 @dataclass(frozen=True)
 class Failures:
     link_failures_per_year: float
-    outage_minutes: float
-    restart_minutes: float
-    reconverge_seconds: float
-    communication_percent: float
+    outage_s: float
+    restart_s: float
+    reconverge_s: float
+    communication: float  # as a share of a step
 
     def __post_init__(self) -> None:
         _require("--link-failures-per-year", self.link_failures_per_year, 0, 100_000)
-        _require("--outage-minutes", self.outage_minutes, 0, 100_000)
-        _require("--restart-minutes", self.restart_minutes, 0, 100_000)
-        _require("--reconverge-seconds", self.reconverge_seconds, 0, 100_000)
-        _require("--communication-percent", self.communication_percent, 0, 100)
 
     def assumptions(self) -> list[str]:
         return [
             "One synchronous job fills the fabric, so every GPU waits for the slowest; "
-            f"{self.communication_percent:g}% of a step is spent waiting for the network.",
+            f"{100 * self.communication:g}% of a step is spent waiting for the network.",
             f"Each link, whatever its rate, fails {self.link_failures_per_year:g} times a year, "
-            f"independently, for {self.outage_minutes:g} min. Switches and GPUs never fail.",
-            f"A NIC that loses its only link restarts the job, at {self.restart_minutes:g} min "
+            f"independently, for {_span(self.outage_s)}. Switches and GPUs never fail.",
+            f"A NIC that loses its only link restarts the job, at {_span(self.restart_s)} "
             "with the work since the last checkpoint. roce and credit use one plane.",
-            f"Any other failure stalls mrc for {MRC_REACTION_S * 1000:g} ms, and roce and credit "
-            f"for {self.reconverge_seconds:g} s while routes reconverge, or until the link is "
+            f"Any other failure stalls mrc for {_span(MRC_REACTION_S)}, and roce and credit "
+            f"for {_span(self.reconverge_s)} while routes reconverge, or until the link is "
             "back. Meanwhile each runs on the capacity that remains.",
         ]
 
@@ -106,7 +107,7 @@ def design(hardware: Hardware, gpus: int, planes: int) -> Design | None:
     return Design(
         gpus=gpus,
         planes=planes,
-        port_gbps=round(hardware.nic_gbps / planes, 2),
+        port_gbps=round(hardware.nic_bps / 1e9 / planes, 2),
         radix=radix,
         tiers=tiers,
         switches=planes * ((tiers - 1) * math.ceil(gpus / half) + math.ceil(gpus / radix)),
@@ -158,19 +159,19 @@ def losses(fabrics: list[Design], failures: Failures) -> list[Loss]:
 
 
 def _loss(transport: str, fabric: Design, failures: Failures) -> Loss:
-    outage_s = 60 * failures.outage_minutes
-    stall_s = min(outage_s, MRC_REACTION_S if transport == "mrc" else failures.reconverge_seconds)
+    outage_s = failures.outage_s
+    stall_s = min(outage_s, MRC_REACTION_S if transport == "mrc" else failures.reconverge_s)
     tier_rate = fabric.gpus * fabric.planes * failures.link_failures_per_year / YEAR_S
 
     def survived(rate: float, parallel_links: int) -> float:
         """Seconds lost per second of work, to failures of one link among several."""
         # The job runs at the pace of its worst place, so outages that overlap count once.
         degraded = -math.expm1(-rate * outage_s)
-        slowdown = failures.communication_percent / 100 / (parallel_links - 1)
+        slowdown = failures.communication / (parallel_links - 1)
         return rate * stall_s + degraded * slowdown
 
     if fabric.planes == 1:
-        overhead = tier_rate * 60 * failures.restart_minutes
+        overhead = tier_rate * failures.restart_s
     else:
         overhead = survived(tier_rate, fabric.planes)
     if fabric.tiers > 1:

@@ -17,6 +17,7 @@ _BINARY = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 4
 _RATE = {"bps": 1, "kbps": 10**3, "Mbps": 10**6, "Gbps": 10**9, "Tbps": 10**12}
 
 _TIME_UNITS = _TIME | {"μs": 10**6, "usec": 10**6, "msec": 10**9, "sec": 10**12}
+_TIME_UNITS |= {"min": 60 * PS_PER_S, "h": 3600 * PS_PER_S}
 _SIZE_UNITS = {"": 1, "b": 1, "bytes": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", start=1)

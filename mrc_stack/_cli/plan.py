@@ -1,42 +1,70 @@
 """`mrc plan`."""
 
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from typer import Option
 
 from mrc_stack import _plan
 from mrc_stack._cli.output import JsonOption, console, print_json, table
+from mrc_stack._errors import InputError
+from mrc_stack._units import PS_PER_S, parse_rate, parse_share, parse_time
+
+T = TypeVar("T")
+
+
+def _read(option: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
+
+
+def _seconds(text: str) -> float:
+    return parse_time(text) / PS_PER_S
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"{text!r} is not a list of numbers; write it like 1,8") from None
 
 
 def plan(
-    gpus: Annotated[int, Option(help="GPUs in all, each with one NIC.")],
+    gpus: Annotated[int, Option(metavar="N", help="GPUs in all, each with one NIC.")],
     planes: Annotated[
-        list[int] | None, Option(help="Planes to compare; repeat it.", show_default="1, 2, 4, 8")
+        list[str] | None, Option(metavar="N,N", help="Those to compare.", show_default="1,2,4,8")
     ] = None,
-    switch_tbps: Annotated[float, Option(help="A switch's capacity.")] = 51.2,
-    nic_gbps: Annotated[float, Option(help="A NIC's rate, over all planes.")] = 800,
+    switch_capacity: Annotated[str, Option(metavar="RATE", help="Over all ports.")] = "51.2Tbps",
+    nic_rate: Annotated[str, Option(metavar="RATE", help="Over all planes.")] = "800Gbps",
     link_failures_per_year: Annotated[
-        float | None, Option(help="Of each link. Adds an estimate of the GPU-hours lost.")
+        float | None,
+        Option(metavar="N", help="Of each link. Adds an estimate of the GPU-hours lost."),
     ] = None,
-    outage_minutes: Annotated[float, Option(help="How long a failed link stays down.")] = 1,
-    restart_minutes: Annotated[float, Option(help="What restarting the job costs.")] = 10,
-    reconverge_seconds: Annotated[float, Option(help="Until routes avoid a dead link.")] = 1,
-    communication_percent: Annotated[
-        float, Option(help="The part of a step that waits for the network.")
-    ] = 20,
+    outage: Annotated[str, Option(metavar="TIME", help="How long a link stays down.")] = "1min",
+    restart: Annotated[str, Option(metavar="TIME", help="What a job's restart costs.")] = "10min",
+    reconverge: Annotated[str, Option(metavar="TIME", help="Until routes avoid a link.")] = "1s",
+    communication: Annotated[
+        str, Option(metavar="SHARE", help="The part of a step that waits for the network.")
+    ] = "20%",
     as_json: JsonOption = False,
 ) -> None:
     """Size a real fabric: tiers, switches, optics, hops, and the cost of failures."""
-    hardware = _plan.Hardware(switch_tbps, nic_gbps)
+    hardware = _plan.Hardware(
+        _read("--switch-capacity", parse_rate, switch_capacity),
+        _read("--nic-rate", parse_rate, nic_rate),
+    )
     failures = _plan.Failures(
         link_failures_per_year or 0,
-        outage_minutes,
-        restart_minutes,
-        reconverge_seconds,
-        communication_percent,
+        _read("--outage", _seconds, outage),
+        _read("--restart", _seconds, restart),
+        _read("--reconverge", _seconds, reconverge),
+        _read("--communication", parse_share, communication),
     )
-    fabrics = _plan.designs(hardware, gpus, planes)
+    counts = _read("--planes", _counts, ",".join(planes)) if planes else None
+    fabrics = _plan.designs(hardware, gpus, counts)
     largest = _plan.largest(hardware, [fabric.planes for fabric in fabrics])
     estimate = link_failures_per_year is not None
     losses = _plan.losses(fabrics, failures) if estimate else []
@@ -51,6 +79,7 @@ def plan(
             }
         )
         return
+    nic_gbps, switch_tbps = hardware.nic_bps / 1e9, hardware.switch_bps / 1e12
     console.print(
         f"{gpus:,} GPUs with {nic_gbps:g} Gb/s NICs and {switch_tbps:g} Tb/s switches, "
         "at full bisection"
@@ -84,6 +113,12 @@ def _show_designs(fabrics: list[_plan.Design]) -> None:
             for f in fabrics
         ],
     )
+    first, last = fabrics[0], fabrics[-1]
+    if last.tiers < first.tiers:
+        console.print(
+            f"{last.planes} planes take {last.switches / first.switches:.0%} of the switches and "
+            f"{last.optics / first.optics:.0%} of the optics of {first.planes}."
+        )
     _show(
         "What one failure takes away",
         ["Planes", "A NIC's link", "A leaf's uplink", "A leaf"],

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mrc_stack._errors import InputError
 from mrc_stack._plan import Failures, Hardware, design, designs, losses
 
-HARDWARE = Hardware(switch_tbps=51.2, nic_gbps=800)
+HARDWARE = Hardware(switch_bps=51_200 * 10**9, nic_bps=800 * 10**9)
 
 
 def plan(*options):
@@ -52,7 +52,7 @@ def test_the_switches_have_a_port_for_every_link_and_few_to_spare(gpus, planes):
 
 def test_rare_failures_cost_their_number_times_their_price():
     # 1,000 links to NICs and 1,000 above them in each plane; each tier fails once in 100 days.
-    lost = hours_lost(1000, Failures(0.00365, 1, 10, 30, 20))
+    lost = hours_lost(1000, Failures(0.00365, 60, 600, 30, 0.2))
     restart_s, reroute_s = 600, 30 + 60 * 0.2 / 31
     assert lost["roce", 1] == pytest.approx(0.01 * (restart_s + reroute_s) / 3.6, rel=1e-3)
     assert lost["credit", 1] == lost["roce", 1]
@@ -62,18 +62,22 @@ def test_rare_failures_cost_their_number_times_their_price():
 
 @given(gpus=st.integers(2, 10**7), rate=st.floats(0, 100_000), outage=st.floats(0, 100_000))
 def test_a_gpu_never_loses_more_than_its_day(gpus, rate, outage):
-    for hours in hours_lost(gpus, Failures(rate, outage, 10, 1, 100)).values():
+    for hours in hours_lost(gpus, Failures(rate, outage, 600, 1, 1)).values():
         assert 0 <= hours <= 24 * gpus
 
 
 def test_an_estimate_comes_with_its_assumptions():
-    printed = plan("--gpus", "65536", "--link-failures-per-year", "0.25").stdout
+    printed = plan(
+        "--gpus", "65536", "--link-failures-per-year", "0.25", "--restart", "0.5h"
+    ).stdout
+    assert "restarts the job, at 30 min" in printed
+    assert "8 planes take 60% of the switches and 67% of the optics of 1." in printed
     assert "GPU-hours lost a day" in printed
     assert "fails 0.25 times a year" in printed
 
 
 def test_numbers_of_planes_that_cannot_work_are_left_out_unless_asked_for():
-    small = Hardware(switch_tbps=1.6, nic_gbps=800)
+    small = Hardware(switch_bps=1600 * 10**9, nic_bps=800 * 10**9)
     assert [fabric.planes for fabric in designs(small, 1000, None)] == [4, 8]
     with pytest.raises(InputError, match="with --planes 2 a switch has 4 ports"):
         designs(small, 1000, [2, 8])
@@ -84,8 +88,12 @@ def test_numbers_of_planes_that_cannot_work_are_left_out_unless_asked_for():
     [
         ("--gpus", "0", "--gpus is 0"),
         ("--planes", "0", "--planes is 0"),
-        ("--nic-gbps", "nan", "--nic-gbps is nan"),
-        ("--switch-tbps", "0.1", "do not fit"),
+        ("--planes", "1,x", "--planes: '1,x' is not a list"),
+        ("--nic-rate", "800", "--nic-rate: '800' needs a unit"),
+        ("--nic-rate", "0G", "--nic-rate is 0bps"),
+        ("--switch-capacity", "100Gbps", "do not fit"),
+        ("--outage", "5", "--outage: '5' needs a unit"),
+        ("--communication", "20", "more than 100%"),
         ("--link-failures-per-year", "-1", "--link-failures-per-year is -1"),
     ],
 )

@@ -45,23 +45,21 @@ def _notes(scenario: Scenario, settings: Settings) -> list[str]:
         f"One plane of {format_rate(planes * rate)} in place of {planes} × {format_rate(rate)}, "
         "for the same hosts, NIC rate and bisection (--keep-planes keeps the planes)."
     ]
-    targets = dict.fromkeys([*(fault.target for fault in scenario.fault), *settings.deny])
+    targets = dict.fromkeys(fault.target for fault in scenario.fault)
     if moves := [f"{old} is {new}" for old in targets if (new := on_plane_zero(old)) != old]:
         more = ", and so on" if len(moves) > SHOWN_MOVES else ""
-        notes.append(f"Targets move to plane 0: {', '.join(moves[:SHOWN_MOVES])}{more}.")
+        notes.append(f"Faults move to plane 0: {', '.join(moves[:SHOWN_MOVES])}{more}.")
     if targets:
         notes.append(f"Each link that is hit stands for {planes} links, one from every plane.")
+    if any(fault.mtbf for fault in scenario.fault):
+        notes.append("Links keep their mtbf, so with fewer of them random failures are rarer.")
     if any(fault.link_rate for fault in scenario.fault):
         notes.append(f"A slowed link runs at {planes} times the fault's link_rate.")
     return notes
 
 
 def fold(scenario: Scenario, settings: Settings) -> Folded:
-    overrides = {
-        "planes": 1,
-        "link_rate": format_rate(settings.planes * settings.link_rate),
-        "deny": list(dict.fromkeys(map(on_plane_zero, settings.deny))),
-    }
+    overrides = {"planes": 1, "link_rate": format_rate(settings.planes * settings.link_rate)}
     faults = _fold_faults(scenario.fault, settings.planes)
     return Folded(
         scenario.model_copy(update={"fault": faults}), overrides, _notes(scenario, settings)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mrc_stack._capacity import check_memory
 from mrc_stack._compare.one_plane import fold
 from mrc_stack._errors import InputError
 from mrc_stack._fabric import topology_of
@@ -72,7 +73,7 @@ def _unrouted(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _with_qps(scenario: Scenario, qps: str) -> Scenario:
     tables = {
         key: tuple(entry.changed({"qps": qps}) for entry in getattr(scenario, key))
-        for key in ("flow", "pattern")
+        for key in ("flow", "pattern", "collective")
     }
     return scenario.model_copy(update=tables)
 
@@ -84,11 +85,15 @@ def _variant(
     notes: list[str] = []
     if "qps" in changes:
         scenario = _with_qps(scenario, overrides.pop("qps"))
+    if (asked := scenario.fabric.changed(overrides)).is_baseline and asked.deny:
+        overrides["deny"] = []
+        notes.append("A baseline has no deny list, so it also uses the denied paths.")
     settings = settings_for(scenario, overrides)
     if settings.is_baseline and settings.planes > 1 and not keep:
-        scenario, folded, notes = fold(scenario, settings)
-        overrides |= folded
+        scenario, folded, moves = fold(scenario, settings)
+        overrides, notes = overrides | folded, notes + moves
         settings = settings_for(scenario, overrides)
+    check_memory(settings)
     flows_of(scenario, settings, topology_of(settings))
     load_policy(settings.path_policy)
     return Variant(label, changes, scenario, overrides, settings, notes)

@@ -42,7 +42,7 @@ def faulty_cables(result: Result, topology: Topology) -> set[int]:
     """Random failures name their own cable, so most targets need no search."""
     named = {topology.cable_name(cable): cable for cable in range(len(topology.cables))}
     cables: set[int] = set()
-    for target in {event.target for event in result.events if event.target}:
+    for target in {e.target for e in result.events if e.kind == "fault" and e.target}:
         cables.update([named[target]] if target in named else topology.match_cables(target))
     return cables
 
@@ -69,9 +69,14 @@ def _draw_cables(axes: Axes, topology: Topology, loads: Floats, faulty: set[int]
         line = ((x0 + shift, y0 + _BOX_HEIGHT / 2), (x1 + shift, y1 - _BOX_HEIGHT / 2))
         lines.pop(line, None)
         lines[line] = cable
-    colours = [TROUBLE if c in faulty else LOAD_COLOURS(loads[c]) for c in lines.values()]
+    colours = LOAD_COLOURS(loads[list(lines.values())])
     width = min(0.6 * pitch * pixels, 1.8 if topology.planes > 1 else 3) if is_stranded else 1.8
     axes.add_collection(LineCollection(list(lines), colors=colours, linewidths=width, zorder=1))
+    hit = [line for line, cable in lines.items() if cable in faulty]
+    dashes = [(0, (2.5, 2.5))]  # the load shows between them
+    axes.add_collection(
+        LineCollection(hit, colors=TROUBLE, linewidths=width, linestyles=dashes, zorder=1)
+    )
 
     for node in (node for node in topology.nodes if node.plane == 0):
         (x, y), wide = centre(node), widths[node.role]
@@ -124,4 +129,4 @@ def fabric_map(axes: Axes, result: Result) -> list[Key]:
         axes, topology, cable_loads(result, topology), faulty
     )
     keys = [load_key("busy for 0 to 100% of the run")]
-    return [*keys, Key("had a fault", TROUBLE)] if faulty else keys
+    return [*keys, Key("had a fault", TROUBLE, "dashed")] if faulty else keys

@@ -5,13 +5,15 @@ from collections import Counter
 import numpy as np
 from matplotlib.axes import Axes
 
-from mrc_stack._report.canvas import RECOVERY, TROUBLE, Key
+from mrc_stack._report.canvas import INK, RECOVERY, TROUBLE, Key
 from mrc_stack._scenario.result import Result
 
 FAULT_SLOTS, PATH_SLOTS = 400, 100
 _PATH_MARKS = {
     "ASSUMED_BAD": ("v", Key("a path is retired", TROUBLE, "down")),
     "GOOD": ("^", Key("a path is back", RECOVERY, "up")),
+    "withdrawn": ("v", Key("routes avoid a link", INK, "down")),
+    "restored": ("^", Key("routes use it again", INK, "up")),
 }
 
 
@@ -47,12 +49,12 @@ def _shade_faults(axes: Axes, result: Result) -> list[Key]:
 def mark_events(axes: Axes, result: Result) -> list[Key]:
     keys = _shade_faults(axes, result)
     for row, (state, (marker, key)) in enumerate(_PATH_MARKS.items()):
-        changes = (e.time_us for e in result.events if e.kind == "path" and e.state == state)
+        changes = (e.time_us for e in result.events if e.state == state)
         slots = {int(time * PATH_SLOTS / result.fabric_time_us): time for time in changes}
         if slots:
             axes.plot(
                 list(slots.values()),
-                np.full(len(slots), 1.02 - 0.04 * row),
+                np.full(len(slots), 1.02 - 0.04 * (row % 2)),
                 marker,
                 color=key.colour,
                 markersize=5.5,

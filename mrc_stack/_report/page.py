@@ -35,7 +35,12 @@ class Topic:
 
 
 TOPICS = (
-    Topic("Goodput", "Payload placed in the receiver's memory.", charts.goodput, is_wide=True),
+    Topic(
+        "Goodput",
+        "Payload placed in the receiver's memory, as the mean of each sample.",
+        charts.goodput,
+        is_wide=True,
+    ),
     Topic(
         "The fabric and its load",
         "Each link by its busier direction. Planes lie side by side, from plane 0 on the left; "
@@ -137,9 +142,15 @@ def _settings(results: Sequence[Result]) -> tuple[dict[str, list[str]], dict[str
     return different, {key: row[0] for key, row in rows.items() if key not in different}
 
 
+def slowest_seed(comparison: Comparison) -> Sequence[Result]:
+    """Its run of each case. On a lucky seed, hashed flows miss the faults and each other."""
+    by_seed = zip(*(case.runs for case in comparison.cases), strict=True)
+    return max(by_seed, key=lambda runs: sum(run.fabric_time_us for run in runs))
+
+
 def render(comparison: Comparison) -> str:
-    """Charts and lists show each case's first seed; the figures at the top cover all."""
-    results = [case.runs[0] for case in comparison.cases]
+    """The figures at the top cover all seeds; charts and lists show one."""
+    results = slowest_seed(comparison)
     with canvas.style():
         sections = [section for topic in TOPICS if (section := _section(topic, results))]
     environment = jinja2.Environment(
@@ -161,6 +172,7 @@ def render(comparison: Comparison) -> str:
     return environment.get_template("page.html").render(
         comparison=comparison,
         cases=comparison.cases,
+        runs=results,
         first=results[0],
         several=len(results) > 1,
         abreast=abreast(len(results)),

@@ -29,6 +29,7 @@ extra = "1us"
 [expect]
 min_goodput_gbps = 10000
 """
+COLLECTIVE = '[[collective]]\nop = "allreduce"\nsize = "1MiB"\niterations = 3\ncompute = "20us"'
 FIRST_PATH = """
 #include <mrc_path_policy.h>
 static uint32_t least(struct mrc_path_choice *choice)
@@ -152,6 +153,24 @@ def test_faults_keep_their_strength_on_one_plane():
     loss, slow = planned(faults=faults)[1].scenario.fault
     assert (loss.target, loss.rate) == ("p0-spine0", 0.01)
     assert (slow.toward, slow.link_rate) == ("p0-leaf0", 200 * 10**9)
+
+
+def test_a_baseline_runs_without_the_deny_list_and_says_so():
+    of_mrc, roce, _ = planned(deny="p3-spine1")
+    assert (of_mrc.settings.deny, roce.settings.deny) == (("p3-spine1",), ())
+    assert "no deny list" in roce.notes[0]
+
+
+def test_a_collective_is_compared_by_its_steps(capsys):
+    Path("s.toml").write_text(COLLECTIVE)
+    options = ["--transport", "roce", "--vary", "qps=1,2", "--seeds", "1"]
+    one, two = compared(capsys, *options, "--csv", "out", "--report", "r.html").values()
+    assert one["runs"][0]["digest"] != two["runs"][0]["digest"]
+    times = [float(row["time_us"]) for row in read_table("out/steps.csv")]
+    measures = {each["name"]: each["mean"] for each in one["measures"]}
+    assert len(times) == 6
+    assert measures["allreduce: mean step"] == pytest.approx(fmean(times[:3]) + 20, abs=0.01)
+    assert "Step times" in Path("r.html").read_text(encoding="utf-8")
 
 
 def test_keep_planes_changes_nothing_but_the_transport():

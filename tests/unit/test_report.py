@@ -17,7 +17,7 @@ from mrc_stack._events import Event
 from mrc_stack._report import canvas, charts
 from mrc_stack._report.fabric_map import cable_loads, faulty_cables, topology_in
 from mrc_stack._report.marks import fault_spans
-from mrc_stack._report.page import render
+from mrc_stack._report.page import render, slowest_seed
 from mrc_stack._scenario.model import Scenario
 from mrc_stack._scenario.run import RunOptions, run_alone
 
@@ -87,6 +87,15 @@ def test_a_browser_draws_a_comparison_side_by_side(result, tmp_path):
     assert 400 < left["width"] <= left["right"] < right["left"]
     assert len(seen["drawn"]) == 14
     assert min(seen["drawn"]) > 300
+
+
+def test_all_cases_are_drawn_from_the_one_seed_that_took_longest(result):
+    def case(*times_us):
+        runs = [result.model_copy(update={"fabric_time_us": time}) for time in times_us]
+        return Case.of("case", runs, {})
+
+    drawn = slowest_seed(Comparison.of([case(5, 4, 3), case(1, 9, 2)]))
+    assert [run.fabric_time_us for run in drawn] == [4, 9]
 
 
 def test_the_area_under_a_goodput_line_is_the_flows_size(result):

@@ -1,5 +1,7 @@
 """`mrc compare`"""
 
+import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,7 +45,8 @@ def _cell(spread: "Spread | None") -> Text:
 
 def _print_measures(comparison: "Comparison") -> None:
     labels = [summary.printable(case.label) for case in comparison.cases]
-    abreast = max(2, (console.width - TITLE_WIDTH) // CASE_WIDTH)
+    room = max(2, (console.width - TITLE_WIDTH) // CASE_WIDTH)
+    abreast = math.ceil(len(labels) / math.ceil(len(labels) / room))  # in tables of equal width
     for first in range(0, len(labels), abreast):
         shown = slice(first, first + abreast)
         rows = table("", *labels[shown])
@@ -111,7 +114,7 @@ def compare(
     varied += [split_assignment("--vary", text) for text in vary or ()]
     variants = variants_of(load(scenario), axes_of(varied), overrides, keep_planes=keep_planes)
     count = seed_count(variants, seeds)
-    policies = [variant.overrides.get("path_policy") for variant in variants]
+    policies = [Path(variant.settings.path_policy).expanduser() for variant in variants]
     exports = Exports(report, csv)
     with exports.checked(inputs=[locate(scenario), *policies]):
         comparison = Comparison.of([_run_case(each, seeds_of(each, count)) for each in variants])

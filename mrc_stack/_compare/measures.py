@@ -68,7 +68,7 @@ def _of_flows(flows: Sequence[FlowResult]) -> Iterator[Figure]:
             yield f"{whose}slowest flow", "Gb/s", min(rates)
             yield f"{whose}all together", "Gb/s", _together(members)
         # Of a flow that is one write, the latency would only repeat the completion time.
-        if any(flow.latency_us.p50 < 0.9 * flow.completion_us for flow in members):
+        if any(flow.message_bytes for flow in members):
             yield f"{whose}P99 write", "us", max(flow.latency_us.p99 for flow in members)
     if flows:
         yield "longest flow", "us", max(flow.completion_us for flow in flows)
@@ -81,8 +81,10 @@ def _of_collectives(result: Result) -> Iterator[Figure]:
             name = collective.name + (f" {number}" if names.count(collective.name) > 1 else "")
             yield f"{name}: bus bandwidth", "GB/s", collective.busbw_gbytes
             yield f"{name}: mean step", "us", collective.step_us
-            yield f"{name}: P99 step", "us", collective.p99_step_us
-            yield f"{name}: GPUs wait", "%", collective.gpu_idle_percent
+            if len(collective.times_us) > 1:
+                yield f"{name}: P99 step", "us", collective.p99_step_us
+            if collective.compute_us:
+                yield f"{name}: GPUs wait", "%", collective.gpu_idle_percent
 
 
 def figures(result: Result) -> Iterator[Figure]:

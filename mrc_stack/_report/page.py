@@ -92,7 +92,7 @@ def _align(topic: Topic, drawn: Sequence[tuple[Axes, Result]], until_us: float |
         if topic.kind in {"series", "timeline"}:
             canvas.set_time_axis(axes, until_us or result.fabric_time_us)
         if topic.kind in {"series", "steps"}:
-            axes.set_ylim(0, max(tops))
+            axes.set_ylim(-0.015 * max(tops), max(tops))  # so that a stall shows above the axis
 
 
 def _section(topic: Topic, results: Sequence[Result]) -> Section | None:

@@ -91,6 +91,7 @@ def _flow_result(fabric: Fabric, origin_ps: int, flow: Flow, stream: Stream) -> 
             "dst": flow.dst,
             "class": flow.traffic_class,
             "bytes": flow.size,
+            "message_bytes": flow.message,
             "status": stream.status,
             "verified": stream.status == "ok" and stream.payload.has_arrived(),
             "start_us": (start - origin_ps) / PS_PER_US,

@@ -43,6 +43,7 @@ class FlowResult(Record):
     dst: str
     traffic_class: str = Field(alias="class")
     bytes: int
+    message_bytes: int | None = None  # if the scenario divides it into writes
     status: str
     verified: bool
     start_us: float

@@ -108,6 +108,18 @@ def test_qps_can_be_varied(capsys):
     assert qps == {"roce qps=1": {1}, "roce qps=4": {4}}
 
 
+def test_each_name_has_its_own_figures_and_small_writes_their_latency(capsys):
+    small = '[[flow]]\nname = "small"\nsrc = "h0"\ndst = "h1"\nsize = "64KiB"\nmessage = "1KiB"'
+    Path("s.toml").write_text(f"{SCENARIO}\n{small}")
+    case = compared(capsys, "--vary", "seed=1,2")["seed=1"]
+    measures = {each["name"]: each["mean"] for each in case["measures"]}
+    flow, *pattern = case["runs"][0]["flows"]
+    assert measures["small: P99 write"] == flow["latency_us"]["p99"]
+    assert "permutation: P99 write" not in measures
+    together = 8 * 512 * 1024 * 8 / 1000 / max(each["completion_us"] for each in pattern)
+    assert measures["permutation: all together"] == pytest.approx(together, rel=1e-4)
+
+
 def test_a_users_own_policy_is_compared_and_never_overwritten(capsys):
     Path("first.c").write_text(FIRST_PATH)
     vary = ["--vary", "path_policy=spray,first.c"]

@@ -132,8 +132,9 @@ void recovery_on_probe_reply(struct qp *qp, struct path *path, mrc_time now)
 }
 
 /* What was sent on a plane that has gone down, or sent blind while all were, is resent at once.
- * That is no path's fault, and no sign of congestion. */
-static void follow_planes(struct qp *qp)
+ * That is no path's fault, and no sign of congestion. It does spend a retry, or ports that flap
+ * faster than a round trip would keep a packet alive for ever. */
+static void follow_planes(struct qp *qp, mrc_time now)
 {
     struct requester *requester = qp->requester;
     struct flight *flight = &requester->flight;
@@ -144,6 +145,8 @@ static void follow_planes(struct qp *qp)
         next = flight_at(flight, record->newer);
         uint32_t plane = requester_path_of(requester, record)->view.plane;
         if ((changed | ~requester->paths.open) >> plane & 1) {
+            if (!recovery_spend_retry(qp, &record->retries, now))
+                return;
             flight_lose(flight, record);
             record->backed_off = false;
         }
@@ -227,8 +230,8 @@ static mrc_time probe_bad_paths(struct qp *qp, mrc_time now)
 void requester_handle_timeout(struct qp *qp, mrc_time now)
 {
     struct requester *requester = qp->requester;
-    follow_planes(qp);
-    if (requester->timeout_at <= now)
+    follow_planes(qp, now);
+    if (qp->state == MRC_QP_RTS && requester->timeout_at <= now)
         expire_packets(qp, now);
     if (qp->state == MRC_QP_RTS && reminder_due(qp) <= now)
         remind(qp, now);

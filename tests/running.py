@@ -1,0 +1,46 @@
+"""Short ways to run a scenario, a command or a write."""
+
+import random
+import subprocess
+import sys
+
+from mrc_stack._scenario.model import Scenario
+from mrc_stack._scenario.run import RunOptions, run_alone
+
+MRC = [sys.executable, "-m", "mrc_stack"]
+LARGE = {"hosts": 16, "leaves": 4, "spines": 4}
+
+
+def mrc_command(*words, wrap=list, **options):
+    return subprocess.run(
+        wrap([*MRC, *map(str, words)]), capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def flow(size, src="h0", dst="h2", **keys):
+    return {"src": src, "dst": dst, "size": size, **keys}
+
+
+def fault(kind, target, **keys):
+    return {"kind": kind, "target": target, **keys}
+
+
+async def run(*, pcap=None, snaplen=None, fabric=None, **tables):
+    """Runs the scenario that has these keys."""
+    return await run_alone(Scenario.read(tables), fabric or {}, RunOptions(pcap, snaplen))
+
+
+class Transfer:
+    """Random bytes on one host, and room for them on another."""
+
+    def __init__(self, fabric, size, src="h0", dst="h2", seed=0):
+        self.data, self.room = random.Random(seed).randbytes(size), bytearray(size)
+        self.source = fabric[src].register(self.data)
+        self.target = fabric[dst].register(self.room)
+
+    async def write(self, sender, **options):
+        return await sender.write(self.source, self.target.remote, **options)
+
+    @property
+    def arrived(self):
+        return self.room == self.data

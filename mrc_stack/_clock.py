@@ -17,7 +17,7 @@ from trio.lowlevel import Task
 from mrc_stack._driver import Driver
 from mrc_stack._engine import NEVER, Engine
 from mrc_stack._errors import MachineError, MrcError, StalledError, UsageError
-from mrc_stack._lineage import Lineage
+from mrc_stack._lineage import Lineage, Lineages
 from mrc_stack._native import ffi, lib
 from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_time
 from mrc_stack._wire import Wire
@@ -26,6 +26,8 @@ SLICE_S = 0.005  # of wall time, between chances for cancellation and Ctrl-C
 NOTICE_BATCH = 256
 MAX_LAG_S = 0.02  # a paced clock that falls behind does not race to catch up
 LEAST_REST_S = 0.001
+# A flapping port keeps the NICs talking for ever. After this long, that counts as idle too.
+CHATTER_S = 1.0
 
 
 class FabricTimeoutError(MrcError, trio.TooSlowError):
@@ -42,11 +44,13 @@ class Clock:
     def __init__(self, engine: Engine, wire: Wire) -> None:
         self.engine = engine
         self.on_notice: Callable[[Any], None] = lambda notice: None
+        self.has_writes: Callable[[], bool] = lambda: False
         self.after_run: list[Callable[[], None]] = []
         self.failure: Exception | None = None
         self._wire = wire
         self._driver = Driver.current()
-        self._origin = self._driver.lineages.current()
+        self._lineages = Lineages()
+        trio.lowlevel.add_instrument(self._lineages)
         self._parked: dict[Task, str] = {}
         self._alarms: list[tuple[int, int, Alarm]] = []
         self._waking_alarms = 0
@@ -54,12 +58,14 @@ class Clock:
         self._sequence = itertools.count()
         self._notices = ffi.new("struct mrc_notice[]", NOTICE_BATCH)
         self._woke = False
+        self._chatter_s = 0.0
         self._slowdown = engine.settings.slowdown
         self._paced_at = self._looked_out_at = time.monotonic()
         self._driver.clocks.append(self)
         self._driver.poke()
 
     def close(self) -> None:
+        trio.lowlevel.remove_instrument(self._lineages)
         self._driver.clocks.remove(self)
         self._driver.poke()
         self._fail_parked(lambda what: UsageError(f"the fabric closed while waiting for {what}"))
@@ -70,7 +76,7 @@ class Clock:
         return self.engine.live
 
     def lineage(self) -> Lineage:
-        return self._driver.lineages.current(self._origin)
+        return self._lineages.current()
 
     def in_turn(self, action: Callable[[], None]) -> None:
         """Runs `action` at this instant, once all tasks wait, in an order that never varies."""
@@ -99,6 +105,7 @@ class Clock:
             return trio.lowlevel.Abort.SUCCEEDED
 
         self._parked[task] = what
+        self._chatter_s = 0
         waiters.append(task)
         try:
             await trio.lowlevel.wait_task_rescheduled(abort)
@@ -146,6 +153,7 @@ class Clock:
 
     async def wait_for_outside(self) -> None:
         await self._wire.wait_readable()
+        self._chatter_s = 0
 
     def step(self) -> float:
         """Runs for a slice, or until a task wakes. Returns the wall seconds that it may rest."""
@@ -177,12 +185,16 @@ class Clock:
         for _, _, action in turns:
             action()
         began = time.monotonic()
+        if self._chatter_s and self.has_writes():
+            self._chatter_s = 0
         limit = self._pace(began) if self.is_paced else NEVER
         start = self.engine.now
         while not self._woke and (left_s := began + SLICE_S - time.monotonic()) > 0:
             if self.engine.now >= limit or (limit == NEVER and self._is_idle()):
                 break
             self._run(min(limit, self._next_alarm()), left_s)
+        if not self._woke and not self._waking_alarms:
+            self._chatter_s += time.monotonic() - began
         if self._slowdown:
             self._paced_at += (self.engine.now - start) / PS_PER_S * self._slowdown
         elif self.engine.now > MAX_TIME_PS:
@@ -221,7 +233,9 @@ class Clock:
         return min(int(lib.mrc_engine_next_due(self.engine.live)), self._next_alarm())
 
     def _is_idle(self) -> bool:
-        return not self._waking_alarms and lib.mrc_engine_next_due(self.engine.live) == NEVER
+        return not self._waking_alarms and (
+            lib.mrc_engine_next_due(self.engine.live) == NEVER or self._chatter_s > CHATTER_S
+        )
 
     def _wall_s_until(self, time_ps: int) -> float:
         if time_ps == NEVER:

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from mrc_stack._lineage import Lineages
-
 if TYPE_CHECKING:
     from mrc_stack._clock import Clock
 
@@ -20,7 +18,6 @@ _DRIVER: trio.lowlevel.RunVar["Driver"] = trio.lowlevel.RunVar("mrc_stack.driver
 class Driver:
     def __init__(self) -> None:
         self.clocks: list[Clock] = []
-        self.lineages = Lineages()
         self._resting: trio.CancelScope | None = None
         self._quiet_checks = 0
 
@@ -31,7 +28,6 @@ class Driver:
         except LookupError:
             driver = cls()
             _DRIVER.set(driver)
-            trio.lowlevel.add_instrument(driver.lineages)
             trio.lowlevel.spawn_system_task(driver._drive, name="mrc_stack.driver")
             return driver
 

@@ -37,6 +37,7 @@ class Fabric:
         self._clock = Clock(engine, wire)
         cleanup.callback(self._clock.close)
         self._clock.on_notice = lambda notice: self._hosts[notice.host]._on_notice(notice)
+        self._clock.has_writes = lambda: any(host._has_writes() for host in self._hosts)
         self._log = EventLog(engine)
         self._faults = FaultTable(self._clock, self._log)
         self._rules = RuleTable(self._clock)

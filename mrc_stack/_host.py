@@ -70,6 +70,9 @@ class Host:
     def __repr__(self) -> str:
         return f"Host({self.name})"
 
+    def _has_writes(self) -> bool:
+        return any(qp._work.sends for qp in self._qps.values())
+
     def _check_ours(self) -> None:
         if self._node.number in self._clock.engine.external:
             raise UsageError(f"{self.name} is external, so it has no NIC of ours")

@@ -14,7 +14,7 @@ Lineage = tuple[int, ...]
 
 
 class Lineages(trio.abc.Instrument):
-    """Tasks that began before the first fabric opened all have the empty lineage."""
+    """Each fabric has its own. Tasks that began before it opened all have the empty lineage."""
 
     def __init__(self) -> None:
         self._of: dict[Task, Lineage] = {}
@@ -32,13 +32,11 @@ class Lineages(trio.abc.Instrument):
         self._of.pop(task, None)
         self._children.pop(task, None)
 
-    def current(self, origin: Lineage = ()) -> Lineage:
-        """The running task's, counted from `origin` if it descends from there."""
+    def current(self) -> Lineage:
         try:
-            lineage = self._of.get(trio.lowlevel.current_task(), ())
+            return self._of.get(trio.lowlevel.current_task(), ())
         except RuntimeError:
             return ()
-        return lineage[len(origin) :] if lineage[: len(origin)] == origin else lineage
 
 
 class Numbers:

@@ -29,7 +29,7 @@ _RATE_UNITS = {
     for suffix in ["", "bps", "b/s", "bit/s", "bits/s", "bit"]
     if prefix + suffix
 }
-_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?(\D*)")
+_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,3})?(\D*)")
 
 
 def _split(value: object, what: str, examples: str) -> tuple[Decimal, str]:

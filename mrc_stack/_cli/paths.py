@@ -11,7 +11,7 @@ from mrc_stack._cli.place import FaultOption, NameOption, run_job
 
 
 def _microseconds(value: float | None) -> str:
-    return "no reply" if value is None else f"{value:.2f}"
+    return "lost" if value is None else f"{value:.2f}"
 
 
 @with_fabric_options
@@ -31,14 +31,14 @@ def paths(
     if as_json:
         print_json(found)
         return
-    rows = table("plane", "switches", "uSIDs", "EV", "state", "probe us", text=5)
+    rows = table("plane", "switches", "uSIDs", "EV", "state", "rtt us", text=5)
     for path in found:
         backup = path["state"] == "GOOD" and not path["active"]
         rows.add_row(
             str(path["plane"]),
             " ".join(switch.partition("-")[2] for switch in path["switches"]),
             (path["usids"] or "").removeprefix("fcbb:bb00:").removesuffix("::"),
-            f"{path['ev']:#x}",
+            f"{path['ev']:08x}",
             "backup" if backup else path["state"],
             _microseconds(path["probe_rtt_us"]),
         )

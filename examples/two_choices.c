@@ -14,7 +14,8 @@ static uint32_t select_path(struct mrc_path_choice *choice)
 {
     /* Path 0 is the one whose turn it is. Its rival is any other. */
     uint32_t rival = choice->count > 1 ? 1 + choice->random % (choice->count - 1) : 0;
-    int64_t gain = cost(choice->paths[0], choice->now_ps) - cost(choice->paths[rival], choice->now_ps);
+    int64_t gain =
+        cost(choice->paths[0], choice->now_ps) - cost(choice->paths[rival], choice->now_ps);
     uint32_t chosen = gain > choice->base_rtt_ps / 4 ? rival : 0;
     choice->want_sample = choice->now_ps - choice->paths[chosen]->sampled_ps > choice->base_rtt_ps;
     return chosen;

@@ -78,3 +78,13 @@ def counts(capture, filters):
     [row] = [line for line in table.splitlines() if "<>" in line]
     frames = row.split("|")[2::2]  # each is followed by its bytes
     return {name: int(cell) for name, cell in zip(filters, frames, strict=False)}
+
+
+def plain_fields(capture, display_filter, names):
+    """A row of these fields for each matching frame, by tshark as it comes, without our Lua."""
+    if not shutil.which("tshark"):
+        pytest.skip("tshark is not installed")
+    columns = [word for name in names for word in ("-e", name)]
+    command = ["tshark", "-n", "-r", capture, "-Y", display_filter, "-T", "fields", *columns]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)
+    return [line.split("\t") for line in done.stdout.splitlines()]

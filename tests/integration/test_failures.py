@@ -80,7 +80,10 @@ async def test_a_repaired_path_is_soon_in_use_again(tmp_path, until):
             await transfer.write(sender)
     assert transfer.arrived
     assert until < min(t for t in data_sent_by_spine(capture.path) if t > 150) <= until + 500
-    assert [event.state for event in fabric.events if event.kind == "path"] == ["ASSUMED_BAD", "GOOD"]
+    assert [event.state for event in fabric.events if event.kind == "path"] == [
+        "ASSUMED_BAD",
+        "GOOD",
+    ]
 
 
 async def test_four_spines_going_down_cost_little():
@@ -156,7 +159,9 @@ def test_a_run_whose_write_fails_exits_with_1(tmp_path):
     assert done.stderr == "FAILED h0>h2: failed with RETRY_EXC_ERR\n"
 
 
-@pytest.mark.parametrize(("kind", "target"), [("blackhole", "*spine*"), ("down", "h0"), ("down", "h2")])
+@pytest.mark.parametrize(
+    ("kind", "target"), [("blackhole", "*spine*"), ("down", "h0"), ("down", "h2")]
+)
 async def test_with_unlimited_retries_the_write_resumes_after_repair(kind, target):
     result = await write(fault(kind, target, at="100us", until="5100us"))
     assert result.flows[0].timeouts > 0

@@ -108,7 +108,9 @@ async def test_a_raw_socket_in_a_switch_and_the_kernel_see_what_we_count(tmp_pat
             await fabric.sleep("50us")
         await watcher.stdin.aclose()
         seen = (await read_all(watcher.stdout)).split()
-        table = await read_all((await fabric.exec("p3-spine1", ["cat", "/proc/net/dev"], **pipes)).stdout)
+        table = await read_all(
+            (await fabric.exec("p3-spine1", ["cat", "/proc/net/dev"], **pipes)).stdout
+        )
     inward = [p for p in capture.packets() if p.sniffed_on == "p3-leaf0>p3-spine1"]
     assert len(seen) == 16
     assert seen == [bytes(packet)[:64].hex() for packet in inward]

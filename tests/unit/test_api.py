@@ -77,7 +77,9 @@ async def test_a_dropped_buffer_lives_as_long_as_its_region(fabric):
 
 
 @pytest.mark.parametrize("after", ["0us", "20us"])
-@pytest.mark.parametrize(("end", "status"), [("source", "LOC_PROT_ERR"), ("target", "REM_ACCESS_ERR")])
+@pytest.mark.parametrize(
+    ("end", "status"), [("source", "LOC_PROT_ERR"), ("target", "REM_ACCESS_ERR")]
+)
 async def test_closing_a_region_fails_the_write_that_needs_it(fabric, end, status, after):
     sender, _ = await fabric.connect("h0", "h2")
     transfer = Transfer(fabric, 8 << 20)
@@ -250,7 +252,7 @@ async def test_a_closed_fabric_is_freed():
         sender, _ = await fabric.connect("h0", "h2")
         await Transfer(fabric, 1 << 20).write(sender)
     engine = weakref.ref(fabric._engine)
-    del fabric, sender
+    del fabric, sender, _
     await trio.sleep(0.01)
     gc.collect()
     assert engine() is None
@@ -334,7 +336,9 @@ async def test_a_full_disk_stops_the_capture_but_not_the_write(fabric):
         capture.close()
 
 
-@pytest.mark.parametrize("code", ["import mrc_stack; mrc_stack.open_fabric", "import mrc_stack._cli"])
+@pytest.mark.parametrize(
+    "code", ["import mrc_stack; mrc_stack.open_fabric", "import mrc_stack._cli"]
+)
 def test_nothing_heavy_is_imported_unasked(code):
     check = f"{code}; import sys; print({{'scapy', 'numpy', 'matplotlib'}} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)

@@ -192,7 +192,16 @@ def test_mrc_map_tells_dead_from_lossy_from_slow(routing):
 
 
 def test_mrc_paths_lists_each_path_with_its_state():
-    options = ["--wire", "memory", "--planes", 2, "--deny", "p0-spine0", "--fault", "down=p1-spine1"]
+    options = [
+        "--wire",
+        "memory",
+        "--planes",
+        2,
+        "--deny",
+        "p0-spine0",
+        "--fault",
+        "down=p1-spine1",
+    ]
     paths = json.loads(mrc_command("paths", "h0", "h2", "--json", *options).stdout)
     assert [path["state"] for path in paths] == ["DENIED", "GOOD", "GOOD", "ASSUMED_BAD"]
     assert paths[3]["usids"] == "fcbb:bb00:1100:2101:1101:e002::"

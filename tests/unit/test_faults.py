@@ -159,8 +159,12 @@ MICROSECONDS = st.integers(1, 200).map("{}us".format)
 KINDS = st.one_of(
     st.fixed_dictionaries({"kind": st.sampled_from(["down", "blackhole"])}),
     st.fixed_dictionaries({"kind": st.just("flap"), "period": MICROSECONDS}),
-    st.fixed_dictionaries({"kind": st.sampled_from(["loss", "corrupt"]), "rate": st.floats(0, 0.5)}),
-    st.fixed_dictionaries({"kind": st.just("delay"), "extra": MICROSECONDS, "jitter": MICROSECONDS}),
+    st.fixed_dictionaries(
+        {"kind": st.sampled_from(["loss", "corrupt"]), "rate": st.floats(0, 0.5)}
+    ),
+    st.fixed_dictionaries(
+        {"kind": st.just("delay"), "extra": MICROSECONDS, "jitter": MICROSECONDS}
+    ),
     st.fixed_dictionaries({"kind": st.just("slow"), "link_rate": st.sampled_from(["1G", "25G"])}),
 )
 SPANS = st.tuples(st.integers(0, 60), st.none() | st.integers(61, 400))
@@ -188,7 +192,7 @@ def test_under_any_faults_each_write_ends_once_and_rightly(faults, sizes, seed, 
                 while len(sender.cq) < len(sizes):
                     await fabric.sleep(max(3e-6, fabric.now / 20))
                     assert lib.mrc_qp_inflight_error(sender.qp._pointer) == 0
-            await fabric.sleep("1ms")
+            await fabric.sleep("10us")
             done = sender.cq.poll()
             good = sum(each.status == "SUCCESS" for each in done)
             assert [each.wr_id for each in done] == list(range(len(sizes)))

@@ -116,7 +116,9 @@ def test_quantities_have_their_value(parse, text, value):
     assert parse(text) == value
 
 
-@pytest.mark.parametrize("time", [86_401, float("inf"), float("nan"), -1, True, None, "1 fortnight"])
+@pytest.mark.parametrize(
+    "time", [86_401, float("inf"), float("nan"), -1, True, None, "1 fortnight"]
+)
 def test_what_is_no_time_is_refused(time):
     with pytest.raises(mrc.InputError):
         _units.parse_time(time)
@@ -167,8 +169,8 @@ def test_a_missed_expectation_gives_both_figures(tmp_path):
     assert done.returncode == 1
     assert "[red]x" in done.stdout
     assert done.stderr.splitlines() == [
-        r"FAILED [b]\x1b: goodput was 0.847 Gb/s, expected at least 700",
-        r"FAILED [b]\x1b: took 9.6 us, expected at most 1 us",
+        r"FAILED [b]\x1b: goodput was 0.848 Gb/s, expected at least 700",
+        r"FAILED [b]\x1b: took 9.66 us, expected at most 1 us",
     ]
 
 

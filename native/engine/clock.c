@@ -4,7 +4,6 @@
 #include "engine/engine.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 static void reschedule(struct engine *engine, struct node *node)
 {
@@ -157,13 +156,6 @@ static mrc_time next_notice(const struct engine *engine)
 {
     const struct mrc_notice *notice = ring_first(&engine->notices);
     return notice ? notice->time : NEVER;
-}
-
-static int64_t wall_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 enum mrc_stop mrc_engine_run(struct engine *engine, mrc_time until, int64_t budget_wall_ns)

@@ -9,7 +9,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { SPINS = 4000 }; /* some tens of microseconds */
+enum { SPIN_NS = 50000 };
+/* A helper that loses its core in mid-item holds everyone up. When that has cost more than sharing
+ * saved, the caller works alone for this many times as long. */
+enum { ALONE_FACTOR = 30 };
 
 struct helper {
     struct workers *workers;
@@ -26,6 +29,7 @@ struct workers {
     uint32_t items;
     pthread_mutex_t lock;
     pthread_cond_t work_ready, work_done;
+    int64_t alone_until_ns;
     uint32_t helper_count;
     struct helper helpers[];
 };
@@ -51,7 +55,7 @@ static bool is_done(struct workers *workers)
 
 static void await(struct workers *workers, bool (*ready)(struct workers *), pthread_cond_t *signal)
 {
-    for (int spin = 0; spin < SPINS; spin++) {
+    for (int64_t limit = wall_ns() + SPIN_NS; wall_ns() < limit;) {
         if (ready(workers))
             return;
         relax();
@@ -124,7 +128,8 @@ void workers_destroy(struct workers *workers)
 
 void workers_share(struct workers *workers, worker_job *job, void *context, uint32_t items)
 {
-    if (!workers->helper_count || items < 4) {
+    const int64_t began = workers->helper_count && items >= 4 ? wall_ns() : 0;
+    if (began <= workers->alone_until_ns) {
         for (uint32_t item = 0; item < items; item++)
             job(context, item, 0);
         return;
@@ -136,5 +141,9 @@ void workers_share(struct workers *workers, worker_job *job, void *context, uint
     workers->unclaimed = items;
     announce(workers, &workers->work_ready);
     work(workers, 0);
+    const int64_t worked = wall_ns();
     await(workers, is_done, &workers->work_done);
+    const int64_t waited = wall_ns() - worked;
+    if (waited > worked - began + SPIN_NS)
+        workers->alone_until_ns = worked + ALONE_FACTOR * waited;
 }

@@ -1,0 +1,240 @@
+"""Measures wall-clock speed against baselines taken in the same run, and prints the table.
+
+    .venv/bin/python tools/benchmark.py [--rounds 5] [WORD ...]
+
+Each round takes every measurement once, in a fresh process; a figure is the median of the rounds.
+Words choose the rows that contain them. The last row needs Debian's mininet and bridge-utils.
+"""
+
+import argparse
+import ctypes
+import json
+import multiprocessing
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import trio
+
+import mrc_stack as mrc
+from mrc_stack._cli.output import console, errors, table
+from mrc_stack._defaults import frame_bytes
+from mrc_stack._scenario.model import Scenario
+from mrc_stack._scenario.run import RunOptions, run_alone
+from mrc_stack._settings import Settings
+from mrc_stack._topology import Topology
+
+HOPS = 4
+MIB = 1 << 20
+PACKET = 4096
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+# In namespaces of its own, and without the step in which it raises the machine's limits.
+MININET = """
+import json, sys
+from mininet.net import Mininet
+from mininet.nodelib import LinuxBridge
+from mininet.topo import Topo
+nodes, cables = json.load(sys.stdin)
+topo = Topo()
+names = [topo.addHost(f"h{i}") if role == "host" else topo.addSwitch(f"s{i}") for i, role in enumerate(nodes)]
+for a, b in cables:
+    topo.addLink(names[a], names[b])
+Mininet.inited = True
+net = Mininet(topo, switch=LinuxBridge, controller=None)
+net.start()
+net.stop()
+"""  # noqa: E501
+
+
+async def ceiling() -> float:
+    """Packets a second that bare sendmmsg and recvmmsg would move over four hops."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "ceiling.so")
+        source = Path(__file__).with_name("ceiling.c")
+        await trio.run_process(
+            ["cc", "-O2", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library]
+        )
+        move = ctypes.CDLL(str(library)).ceiling
+    async with mrc.open_fabric(threads=1) as fabric:
+        namespaces, topology = fabric._wire.namespaces, fabric._topology
+        assert namespaces
+        hops = []
+        for link in topology.links:
+            sender, receiver = (namespaces.sockets[n.number].fileno() for n in topology.ends(link))
+            hops.append((sender, namespaces.ifindexes[link // 2][link % 2], receiver))
+        by_sender, by_receiver = (
+            (ctypes.c_int * 3 * len(hops))(*sorted(hops, key=lambda hop: hop[end]))
+            for end in (0, 2)
+        )
+        rates = []
+        for in_turn in (False, True):
+            began = time.perf_counter()
+            read = move(by_sender, by_receiver, len(hops), 500, frame_bytes(Settings()), in_turn)
+            rates.append(read / HOPS / (time.perf_counter() - began))
+    return float(max(rates))
+
+
+async def _permutations(
+    size: int, count: int = 1, capture: bool = False, **fabric: Any
+) -> mrc.Result:
+    scenario = Scenario.read({"pattern": [{"kind": "permutation", "size": size}] * count})
+    with tempfile.TemporaryDirectory() as folder:
+        options = RunOptions(Path(folder, "headers.pcapng") if capture else None, snaplen=256)
+        result = await run_alone(scenario, {"threads": 1} | fabric, options)
+    assert result.ok, result.failures
+    return result
+
+
+async def rate(size: int, **options: Any) -> float:
+    """Data packets delivered per wall second."""
+    result = await _permutations(size, **options)
+    return sum(flow.packets for flow in result.flows) / result.wall.run_s
+
+
+async def seconds(size: int, count: int) -> float:
+    wall = (await _permutations(size, count, wire="memory")).wall
+    return wall.setup_s + wall.run_s + wall.teardown_s
+
+
+async def posted(message: int, tasks: int) -> float:
+    """128 MiB from a buffer, in writes that each of `tasks` tasks awaits one by one."""
+    size = 128 * MIB
+    async with mrc.open_fabric(threads=1) as fabric:
+        sender, _ = await fabric.connect("h0", "h2")
+        source = fabric["h0"].register(os.urandom(MIB) * (size // MIB))
+        remote = fabric["h2"].register(bytearray(b"\1") * size).remote
+
+        async def write_every(first: int) -> None:
+            for start in range(first, size, tasks * message):
+                await sender.write(source[start : start + message], remote[start : start + message])
+
+        began = time.perf_counter()
+        async with trio.open_nursery() as nursery:
+            for task in range(tasks):
+                nursery.start_soon(write_every, task * message)
+        return size / PACKET / (time.perf_counter() - began)
+
+
+async def _time_of(command: list[str], stdin: bytes) -> float:
+    began = time.perf_counter()
+    await trio.run_process(command, stdin=stdin, stdout=subprocess.DEVNULL, capture_stderr=True)
+    return time.perf_counter() - began
+
+
+async def whole_process() -> float:
+    scenario = b'[[flow]]\nsrc = "h0"\ndst = "h2"\nsize = "1MiB"'
+    return await _time_of([sys.executable, "-m", "mrc_stack", "run", "/dev/stdin"], scenario)
+
+
+async def mininet() -> float:
+    topology = Topology(planes=8, leaves=2, spines=2, hosts=4)
+    plan = [
+        [node.role for node in topology.nodes],
+        [(a.number, b.number) for a, b in topology.cables],
+    ]
+    command = ["unshare", "--map-root-user", "--net", "--mount", SYSTEM_PYTHON, "-c", MININET]
+    return await _time_of(command, json.dumps(plan).encode())
+
+
+MEASUREMENTS: dict[str, Callable[[], Any]] = {
+    "ceiling": ceiling,
+    "veth": partial(rate, 32 * MIB),
+    "veth2": partial(rate, 32 * MIB, threads=2),
+    "captured": partial(rate, 32 * MIB, capture=True),
+    "veth128": partial(rate, 4 * MIB, hosts=128, leaves=8, spines=8),
+    "memory": partial(rate, 256 * MIB, wire="memory"),
+    "memory1024": partial(rate, 4 * MIB, wire="memory", hosts=1024, leaves=32, spines=32),
+    "bytes": partial(seconds, 64 * MIB, 1),
+    "bytes10": partial(seconds, 640 * MIB, 1),
+    "flows": partial(seconds, MIB // 4, 100),
+    "flows10": partial(seconds, MIB // 4, 1000),
+    "large": partial(posted, 128 * MIB, 1),
+    "small": partial(posted, 64 << 10, 64),
+    "process": whole_process,
+    "mininet": mininet,
+}
+
+
+class Row(NamedTuple):
+    case: str
+    ours: str
+    baseline: str
+    target: float
+    is_time: bool = False  # then less is better
+
+
+ROWS = [
+    Row("veth, one thread / ceiling", "veth", "ceiling", 0.7),
+    Row("veth, two threads / ceiling", "veth2", "ceiling", 1.1),
+    Row("memory / veth", "memory", "veth", 5),
+    Row("memory, 1,024 hosts / 4", "memory1024", "memory", 1 / 3),
+    Row("veth, 128 hosts / 4", "veth128", "veth", 0.5),
+    Row("ten times the bytes", "bytes10", "bytes", 12, is_time=True),
+    Row("ten times the flows", "flows10", "flows", 12, is_time=True),
+    Row("capturing headers / not", "captured", "veth", 0.6),
+    Row("64 KiB writes / one large", "small", "large", 0.7),
+    Row("1 MiB process / Mininet", "process", "mininet", 0.25, is_time=True),
+]
+
+
+def measure(name: str) -> tuple[float, int]:
+    """The figure, and the process's peak memory in bytes."""
+    return trio.run(MEASUREMENTS[name]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    rows = [row for row in ROWS if any(word in row.case for word in arguments.words or [""])]
+    if any(row.baseline == "mininet" for row in rows) and not shutil.which("mn"):
+        errors.print("Mininet is not installed, so its row is left out.")
+        rows = [row for row in rows if row.baseline != "mininet"]
+    figures: dict[str, list[float]] = defaultdict(list)
+    peak = 0
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for _ in range(arguments.rounds):
+            for name in dict.fromkeys(name for row in rows for name in (row.baseline, row.ours)):
+                figure, memory = pool.submit(measure, name).result()
+                figures[name].append(figure)
+                peak = max(peak, memory) if name == "memory1024" else peak
+
+    report = table("case", "measured", "baseline", "ratio", "target", "")
+    for row in rows:
+        ours, baseline = (statistics.median(figures[name]) for name in (row.ours, row.baseline))
+        met = ours / baseline <= row.target if row.is_time else ours / baseline >= row.target
+        report.add_row(
+            row.case,
+            *(f"{value:.2f} s" if row.is_time else f"{value:,.0f}/s" for value in (ours, baseline)),
+            f"{ours / baseline:.2f}",
+            f"{'<=' if row.is_time else '>='} {row.target:.3g}",
+            "met" if met else "MISSED",
+        )
+    console.print(report)
+    console.print("Rates are data packets per wall second.")
+    if peak:
+        verdict = "met" if peak < 3 << 30 else "MISSED"
+        console.print(
+            f"Peak memory with 1,024 hosts: {peak / 2**30:.2f} GiB, of 3 allowed: {verdict}"
+        )
+
+
+if __name__ == "__main__":
+    main()

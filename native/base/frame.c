@@ -15,8 +15,10 @@ void frame_pool_init(struct frame_pool *pool)
 
 void frame_pool_free(struct frame_pool *pool)
 {
-    for (uint32_t slab = 0; slab < pool->slab_count; slab++)
+    for (uint32_t slab = 0; slab < pool->slab_count; slab++) {
+        ASAN_UNPOISON_MEMORY_REGION(pool->slabs[slab], SLAB_BYTES);
         munmap(pool->slabs[slab], SLAB_BYTES);
+    }
     free((void *)pool->slabs);
     free((void *)pool->spare);
 }

@@ -19,6 +19,20 @@ struct frame {
 /* An odd number of cache lines, so that the headers of many frames fall into different sets. */
 _Static_assert(sizeof(struct frame) == 4544, "71 cache lines");
 
+/* Frames share slabs, so AddressSanitizer has to be told which bytes are not to be touched. */
+#ifdef MRC_ASAN
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
+
+static inline void frame_forbid_from(struct frame *frame, uint32_t offset)
+{
+    ASAN_POISON_MEMORY_REGION(frame->bytes + offset,
+                              MRC_MAX_FRAME + sizeof frame->padding - offset);
+}
+
 struct frame_list {
     struct frame *head, *tail;
 };
@@ -65,6 +79,7 @@ static inline struct frame *frame_new(struct frame_cache *cache)
         frame_cache_refill(cache);
     struct frame *frame = cache->spare[--cache->count];
     frame->crossed = false;
+    ASAN_UNPOISON_MEMORY_REGION(frame->bytes, MRC_MAX_FRAME);
     return frame;
 }
 
@@ -81,5 +96,6 @@ static inline void frame_free(struct frame_cache *cache, struct frame *frame)
 {
     if (cache->count == 2 * FRAME_BATCH)
         frame_cache_spill(cache);
+    frame_forbid_from(frame, 0);
     cache->spare[cache->count++] = frame;
 }

@@ -72,6 +72,7 @@ void link_deliver(struct link *link, struct frame *frame)
 {
     struct frame_list *inbox = &link->inbox;
     frame->crossed = false;
+    frame_forbid_from(frame, frame->length);
     if (!inbox->head || inbox->tail->time <= frame->time) {
         frame_append(inbox, frame);
     } else {

@@ -7,7 +7,7 @@ enum { FIXED_BYTES = IP_BYTES + UDP_BYTES + BTH_BYTES };
 
 /* §6.2.2.1: the RoCEv2 invariant CRC, over the innermost IPv6 packet with what may change in
  * flight set to ones. `length` runs from that header up to the iCRC. */
-static uint32_t icrc(const uint8_t *ip, uint32_t length)
+uint32_t packet_icrc(const uint8_t *ip, uint32_t length)
 {
     /* Copying a little more than the masked headers makes a round number for the CRC's blocks,
      * and takes in the whole of a control packet. */
@@ -116,7 +116,7 @@ static bool icrc_is_right(const uint8_t *ip, uint32_t available)
     uint32_t length = IP_BYTES + get16(ip + IP_LENGTH);
     if (length > available || length < FIXED_BYTES + ICRC_BYTES)
         return false;
-    uint32_t expected = icrc(ip, length - ICRC_BYTES);
+    uint32_t expected = packet_icrc(ip, length - ICRC_BYTES);
     return memcmp(&expected, ip + length - ICRC_BYTES, ICRC_BYTES) == 0;
 }
 
@@ -192,7 +192,7 @@ uint32_t packet_seal(const struct mrc_packet *packet, uint8_t *frame, uint32_t p
     uint32_t end = payload_at + packet->payload_length;
     put32(frame + end, 0);
     end += pad_bytes(packet);
-    uint32_t crc = icrc(frame + ip_offset(packet), end - ip_offset(packet));
+    uint32_t crc = packet_icrc(frame + ip_offset(packet), end - ip_offset(packet));
     memcpy(frame + end, &crc, ICRC_BYTES);
     return end + ICRC_BYTES;
 }

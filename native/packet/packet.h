@@ -9,6 +9,8 @@ uint32_t packet_emit(const struct mrc_packet *packet, uint8_t *frame);
 /* Once the payload is in place, adds the padding and the iCRC. Returns the frame's length. */
 uint32_t packet_seal(const struct mrc_packet *packet, uint8_t *frame, uint32_t payload_at);
 uint32_t packet_udp_length(const struct mrc_packet *packet);
+/* In the byte order of the wire. */
+uint32_t packet_icrc(const uint8_t *ip, uint32_t length);
 
 /* Table 9-1 */
 static inline uint32_t packet_ev(const struct mrc_packet *packet)

@@ -1,0 +1,263 @@
+/* Runs a fuzzer's script. Regions are allocations of their exact size, freed when they are
+ * deregistered, so that AddressSanitizer catches any write that should have been refused. */
+#include "script.h"
+
+#include "packet/address.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+enum { PLANES = 2, HOSTS = 2, SPINES = 2, NODES = HOSTS + PLANES * (HOSTS + SPINES) };
+enum { CABLES = PLANES * HOSTS * (1 + SPINES), MTU = 256, REGION_BYTES = 5000, MAX_STEPS = 64 };
+enum { MICROSECOND = 1000000 };
+/* An action's low bits; the high ones choose a link, a length or a time. */
+enum { SEND_RAW, SEND_SEALED, SEND_AIMED, WAIT, WRITE, DEREGISTER, CARRIER, RESET, ACTIONS };
+
+struct host {
+    struct qp *qp;
+    struct mrc_qp_attr attr;
+    struct region *region, *read_only;
+    uint8_t *memory, *constant;
+};
+
+struct world {
+    struct engine *engine;
+    struct host hosts[HOSTS];
+    bool whole_fabric;
+    uint32_t dark_links;
+};
+
+/* The numbers that Python would choose, so that its captures fit as seeds. */
+static uint32_t qpn_of(uint32_t host)
+{
+    return 0x100 * (host + 1);
+}
+
+static uint32_t key_of(uint32_t host)
+{
+    return 0x1000 * (host + 1);
+}
+
+void reseal(uint8_t *frame, uint32_t length)
+{
+    struct envelope where;
+    if (!envelope_find(&where, frame, length))
+        return;
+    uint8_t *ip = frame + where.ip;
+    uint32_t covered = length - where.ip - ICRC_BYTES;
+    if (covered < IP_BYTES + UDP_BYTES + BTH_BYTES)
+        return;
+    put16(ip + IP_LENGTH, covered + ICRC_BYTES - IP_BYTES);
+    uint32_t crc = packet_icrc(ip, covered);
+    memcpy(ip + covered, &crc, ICRC_BYTES);
+}
+
+static void aim_at_h0(uint8_t *frame, uint32_t length)
+{
+    struct envelope where;
+    if (!envelope_find(&where, frame, length) ||
+        length < where.ip + IP_BYTES + UDP_BYTES + BTH_BYTES)
+        return;
+    uint8_t *dqp = frame + where.ip + IP_BYTES + UDP_BYTES + 5;
+    address_of_host(frame + where.ip + IP_SRC, 1);
+    address_of_host(frame + where.ip + IP_DST, 0);
+    if (get24(dqp) != ENDPOINT_QPN)
+        put24(dqp, qpn_of(0));
+}
+
+static struct engine *create_engine(uint32_t options, bool whole_fabric)
+{
+    static const uint16_t HOST_LEAF[HOSTS] = {0, 1};
+    static const char *const POLICIES[] = {"spray", "random", "rtt", "spray"};
+    const bool rc = (options & 7) > MRC_ROUTING_STRUCTURED_EV;
+    const struct mrc_config config = {
+        .planes = PLANES,
+        .leaves = HOSTS,
+        .spines = SPINES,
+        .hosts = HOSTS,
+        .host_leaf = HOST_LEAF,
+        .node_count = NODES,
+        .cable_count = CABLES,
+        .threads = 1,
+        .link_rate_bps = 10000000000,
+        .drain_rate_bps = options & 8 ? 100000000 : 0,
+        .link_latency_ps = MICROSECOND / 2,
+        .nic_latency_ps = MICROSECOND / 2,
+        .window_ps = MICROSECOND / 2,
+        .base_rtt_ps = 6 * MICROSECOND,
+        .sampling.interval_ps = MICROSECOND / 10,
+        .routing = rc ? MRC_ROUTING_ECMP : options & 7,
+        .trimming = !rc && !(options & 16),
+        .decapsulate = options & 32,
+        .udp_port = 4791,
+        .dscp = {rc ? 26 : 0, 4, 8, 12, 16, rc ? 48 : 46},
+        .queue = {2000, 500, 500, 900, 1000, 128, 100, 400, 1.0, true},
+        .class_count = 2,
+        .classes = {{.weight = 80}, {.weight = 20}},
+        .path_policy = mrc_policy_builtin(POLICIES[options >> 6 & 3]),
+        .rc = rc,
+        .flow = {rc ? (options & 7) % 3 : MRC_FLOW_NONE, 5000, 1000, 500},
+        .dcqcn = {rc, MICROSECOND, 20 * MICROSECOND, 4000, 5, 0.01, 1000000, 9000000, 1000000},
+        .first_timeout_ps = 30 * MICROSECOND,
+    };
+    struct mrc_node_plan nodes[NODES] = {{MRC_ROLE_HOST, 0, 0},
+                                         {whole_fabric ? MRC_ROLE_HOST : MRC_ROLE_EXTERNAL, 0, 1}};
+    struct mrc_cable_plan cables[CABLES];
+    uint32_t upper = PLANES * HOSTS;
+    for (uint32_t plane = 0; plane < PLANES; plane++) {
+        const uint32_t first = HOSTS + plane * (HOSTS + SPINES);
+        for (uint32_t spine = 0; spine < SPINES; spine++)
+            nodes[first + HOSTS + spine] = (struct mrc_node_plan){MRC_ROLE_SPINE, plane, spine};
+        for (uint32_t leaf = 0; leaf < HOSTS; leaf++) {
+            nodes[first + leaf] = (struct mrc_node_plan){MRC_ROLE_LEAF, plane, leaf};
+            cables[leaf * PLANES + plane] = (struct mrc_cable_plan){leaf, first + leaf};
+            for (uint32_t spine = 0; spine < SPINES; spine++)
+                cables[upper++] = (struct mrc_cable_plan){first + leaf, first + HOSTS + spine};
+        }
+    }
+    return mrc_engine_create(&config, nodes, cables);
+}
+
+static void start_qp(struct engine *engine, struct host *host)
+{
+    for (enum mrc_qp_state state = MRC_QP_RESET; state <= MRC_QP_RTS; state++)
+        mrc_qp_modify(engine, host->qp, state, &host->attr, 0);
+    mrc_qp_post_receives(engine, host->qp, 4);
+}
+
+static struct region *add_region(struct engine *engine, uint32_t host, uint32_t key,
+                                 uint8_t *memory, bool writable)
+{
+    const struct mrc_region_plan plan = {.key = key,
+                                         .address = (uint64_t)key << 40,
+                                         .length = REGION_BYTES,
+                                         .remote_write = writable,
+                                         .buffer = memory};
+    return mrc_region_register(engine, host, &plan);
+}
+
+static void start_host(struct world *world, uint32_t number, uint32_t options)
+{
+    struct host *host = &world->hosts[number];
+    host->memory = allocate(REGION_BYTES, 1);
+    host->constant = allocate(REGION_BYTES, 1);
+    host->region = add_region(world->engine, number, key_of(number), host->memory, true);
+    host->read_only = add_region(world->engine, number, key_of(number) + 1, host->constant, false);
+    host->qp = mrc_qp_create(world->engine, number, qpn_of(number));
+    host->attr = (struct mrc_qp_attr){
+        .peer = 1 - number,
+        .dest_qpn = qpn_of(1 - number),
+        .mtu = MTU,
+        .mpr = 1,
+        .mpr_dest = 1,
+        .max_wimm = 2,
+        .max_wimm_dest = 2,
+        .rq_psn = options & 1 ? PSN_MASK - 3 : 0,
+        .sq_psn = options & 1 ? PSN_MASK - 3 : 0,
+        .sack_threshold_bytes = 4095,
+        .dynamic_mpr = options & 2,
+        .trim_nack = !(options & 4),
+        .trims_are_reported = !(options & 4),
+        .service_time = options & 8,
+        .peer_service_time = options & 8,
+        .timestamps = options & 16,
+        .window_penalty = options & 32,
+        .timeout = 4,
+        .retry_linear = 2,
+        .retry_exponential = options & 64 ? 1 : 25,
+        .reorder_window_ps = 9 * MICROSECOND,
+        .ev_active = options & 128 ? 1 : 2,
+        .ev_min_active = 1,
+        .cc = {true, true, 1.5, 4 * MICROSECOND, 16 * MICROSECOND, 0.8, 0.5, 5, 0.15, 0.25, 3},
+        .retry_cnt = 3,
+        .rnr_retry = 2,
+        .min_rnr_timer = 1,
+    };
+    start_qp(world->engine, host);
+}
+
+static void post_write(struct world *world, uint32_t choice)
+{
+    const struct mrc_write write = {.address = (uint64_t)key_of(0) << 40,
+                                    .remote_address = (uint64_t)key_of(1) << 40,
+                                    .length = (uint64_t)choice * 167,
+                                    .lkey = key_of(0),
+                                    .rkey = key_of(1),
+                                    .has_imm = choice & 1,
+                                    .signaled = true};
+    mrc_qp_post_writes(world->engine, world->hosts[0].qp, &write, 1);
+}
+
+static void let_pass(struct world *world, mrc_time time)
+{
+    struct mrc_notice notice;
+    for (mrc_time until = mrc_engine_now(world->engine) + time;
+         mrc_engine_now(world->engine) < until;) {
+        mrc_engine_run(world->engine, until, INT32_MAX);
+        while (mrc_engine_take_notices(world->engine, &notice, 1))
+            assert(notice.host < HOSTS);
+    }
+    assert(mrc_qp_inflight_error(world->hosts[0].qp) == 0);
+}
+
+static void send_frame(struct world *world, unsigned action, uint32_t choice, const uint8_t *data,
+                       uint32_t length)
+{
+    uint8_t frame[MRC_MAX_FRAME];
+    if (length < ETH_BYTES || length > sizeof frame)
+        return;
+    memcpy(frame, data, length);
+    if (action == SEND_AIMED)
+        aim_at_h0(frame, length);
+    if (action != SEND_RAW)
+        reseal(frame, length);
+    uint32_t link = world->whole_fabric ? choice % (2 * CABLES) : 2 * (choice % PLANES) + 1;
+    mrc_link_inject(world->engine, link, frame, length);
+}
+
+static void take_step(struct world *world, uint8_t step, const uint8_t *data, uint32_t length)
+{
+    struct host *h0 = &world->hosts[0];
+    const unsigned action = step % ACTIONS;
+    const uint32_t choice = step / ACTIONS;
+    if (action <= SEND_AIMED) {
+        send_frame(world, action, choice, data, length);
+    } else if (action == WAIT) {
+        let_pass(world, (mrc_time)(1 + choice * choice / 8) * MICROSECOND);
+    } else if (action == WRITE) {
+        post_write(world, choice);
+    } else if (action == CARRIER) {
+        uint32_t link = choice % (2 * CABLES);
+        mrc_link_set_carrier(world->engine, link, world->dark_links >> link & 1);
+        world->dark_links ^= 1U << link;
+    } else if (action == RESET) {
+        start_qp(world->engine, h0);
+    } else if (h0->memory) {
+        mrc_region_deregister(world->engine, 0, h0->region);
+        free(h0->memory);
+        h0->memory = NULL;
+    }
+}
+
+void run_script(const uint8_t *data, size_t size, bool whole_fabric)
+{
+    static const uint8_t ZEROS[REGION_BYTES];
+    if (size < 2)
+        return;
+    struct world world = {create_engine(data[0], whole_fabric), .whole_fabric = whole_fabric};
+    const uint32_t ours = whole_fabric ? HOSTS : 1;
+    for (uint32_t host = 0; host < ours; host++)
+        start_host(&world, host, data[1]);
+    for (size_t at = 2, steps = 0; at + 3 <= size && steps < MAX_STEPS; steps++) {
+        uint32_t length = (uint32_t)MIN(get16(data + at + 1), size - at - 3);
+        take_step(&world, data[at], data + at + 3, length);
+        at += 3 + length;
+    }
+    let_pass(&world, (mrc_time)40 * MICROSECOND);
+    mrc_engine_destroy(world.engine);
+    for (uint32_t host = 0; host < ours; host++) {
+        assert(memcmp(world.hosts[host].constant, ZEROS, REGION_BYTES) == 0);
+        free(world.hosts[host].constant);
+        free(world.hosts[host].memory);
+    }
+}

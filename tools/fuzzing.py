@@ -1,0 +1,123 @@
+"""Fuzzes the packet parser, the NIC and the switch with libFuzzer, under ASan and UBSan.
+
+    .venv/bin/python tools/fuzzing.py [--seconds 600 | --runs N] [parser] [nic] [switch]
+
+It needs clang and its sanitizer runtimes. The corpus grows in build/fuzz, where findings go too.
+Seeds are the test vectors, and captures of our own NICs on the fuzzers' own small fabric.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import trio
+
+import mrc_stack as mrc
+
+ROOT = Path(__file__).resolve().parents[1]
+WORK = ROOT / "build" / "fuzz"
+TARGETS = ["parser", "nic", "switch"]
+FLAGS = [
+    *("-std=c11", "-O1", "-g", "-D_GNU_SOURCE", "-DMRC_ASAN", "-ffp-contract=off", "-pthread"),
+    *("-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"),
+    *(f"-I{ROOT / 'native'}", f"-I{ROOT / 'mrc_stack' / 'include'}"),
+]
+
+# As in fuzz/script.c: the actions, and the fabrics by their first byte.
+SEND_SEALED, SEND_AIMED, WAIT, WRITE, ACTIONS = 1, 2, 3, 4, 8
+FABRICS: list[dict[str, Any]] = [
+    *({"routing": routing} for routing in ("usid+srh", "usid", "srh", "ecmp", "structured-ev")),
+    {"transport": "credit"},
+    {"transport": "roce", "roce": {"pfc": False}},
+    {"transport": "roce"},
+]
+WRITE_CHOICE, WRITE_BYTES = 17, 17 * 167
+
+
+def step(action: int, choice: int, frame: bytes = b"") -> bytes:
+    return bytes([action + ACTIONS * choice]) + len(frame).to_bytes(2) + frame
+
+
+async def record(settings: dict[str, Any]) -> list[tuple[int, bytes]]:
+    """Each frame and its link, as both hosts write through a trim, a loss and a port going down."""
+    async with mrc.open_fabric(hosts=2, planes=2, mtu=256, wire="memory", **settings) as fabric:
+        ends = await fabric.connect("h0", "h1")
+        regions = [host.register(bytearray(5000)) for host in fabric.hosts]
+        fabric.link("h*").on_match(psn=2, count=1, action="trim")
+        fabric.link("h*").on_match(psn=11, count=1, action="drop")
+        fabric.fault("down", "h1:p1-leaf1", at="40us", until="60us")
+        with fabric.capture(WORK / "seed.pcapng") as capture:
+            for end, source, target in zip(ends, regions, reversed(regions), strict=True):
+                end.qp.post_write(source[:WRITE_BYTES], target.remote, imm=1)
+            await fabric.sleep("100us")
+        names = fabric.link("*").directions
+    return [(names.index(packet.sniffed_on), packet.original) for packet in capture.packets()]
+
+
+def seeds() -> Iterator[tuple[str, bytes]]:
+    for vector in json.loads((ROOT / "tests" / "wire.json").read_text()):
+        frame = bytes.fromhex(vector["hex"])
+        yield "parser", frame
+        yield "nic", bytes(2) + step(SEND_AIMED, 0, frame)
+        yield "switch", bytes(2) + step(SEND_AIMED, 0, frame)
+    for number, settings in enumerate(FABRICS):
+        frames = trio.run(record, settings)
+        start = bytes([number, 0]) + step(WRITE, WRITE_CHOICE) + step(WAIT, 5)
+        to_h0 = [step(SEND_SEALED, link // 2, frame) for link, frame in frames if link in (1, 3)]
+        yield "nic", start + b"".join(to_h0)
+        yield from (("nic", start + each) for each in to_h0)
+        for link, frame in frames[::5]:
+            yield "parser", frame
+            yield "switch", start + 4 * step(SEND_SEALED, link, frame)
+
+
+def build() -> None:
+    """Into one object each: file names repeat from folder to folder."""
+    sources = [*(ROOT / "native").rglob("*.c"), ROOT / "tools" / "fuzz" / "script.c"]
+    objects = [WORK / f"{source.parent.name}-{source.stem}.o" for source in sources]
+    for source, built in zip(sources, objects, strict=True):
+        subprocess.run(["clang", *FLAGS, "-c", source, "-o", built], check=True)
+    for target in TARGETS:
+        main = ROOT / "tools" / "fuzz" / f"{target}.c"
+        link = ["clang", *FLAGS, "-fsanitize=fuzzer", "-o", str(WORK / target)]
+        subprocess.run([*link, main, *objects], check=True)
+
+
+def fuzz(target: str, limit: list[str]) -> bool:
+    options = [*limit, "-max_len=16384", "-timeout=60", f"-artifact_prefix={WORK}/{target}-"]
+    # The sanitizers of older clangs cannot start under a new kernel's address randomisation.
+    command = ["setarch", "-R", str(WORK / target), *options, str(WORK / f"{target}-corpus")]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    lines = done.stderr.splitlines()
+    print(f"{target}:", "\n".join(lines[-80:] if done.returncode else lines[-2:]), flush=True)
+    return done.returncode == 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("targets", nargs="*", default=TARGETS)
+    parser.add_argument("--seconds", type=int, default=600, help="for each target")
+    parser.add_argument("--runs", type=int, help="a seeded pass of this many inputs instead")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.targets) - set(TARGETS):
+        parser.error(f"no target {unknown.pop()}; choose from {', '.join(TARGETS)}")
+    for target in TARGETS:
+        (WORK / f"{target}-corpus").mkdir(parents=True, exist_ok=True)
+    for number, (target, seed) in enumerate(seeds()):
+        (WORK / f"{target}-corpus" / f"seed-{number}").write_bytes(seed)
+    build()
+    limit = [f"-max_total_time={arguments.seconds}"]
+    if arguments.runs:
+        limit = ["-seed=1", f"-runs={arguments.runs}"]
+    passed = [fuzz(target, limit) for target in arguments.targets]
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()

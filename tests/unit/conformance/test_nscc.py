@@ -90,6 +90,18 @@ async def test_marked_and_above_target_it_shrinks_by_the_average_delay(fabric, a
     assert cwnd(nic) == near(min(MAX_WND, MAX_WND * factor + ETA))
 
 
+async def test_a_mark_with_little_delay_shrinks_nothing_however_high_the_average(fabric):
+    nic = Nic(fabric)
+    await exchange(nic, 100 / GAIN, m=1)
+    assert await exchange(nic, 1, m=1) == near(ETA)
+
+
+async def test_a_long_delay_without_a_mark_hardly_moves_the_average(fabric):
+    nic = Nic(fabric)
+    await exchange(nic, 100 / GAIN)
+    assert await exchange(nic, TARGET + 1, m=1) == 0
+
+
 async def test_it_shrinks_at_most_once_in_a_round_trip(fabric):
     nic = Nic(fabric)
     sent = await nic.sends(3)

@@ -38,6 +38,14 @@ async def test_a_nack_has_that_packet_alone_resent_on_another_ev(fabric, reason)
     assert nic.qp.stats.inflight_bytes == 3 * NOMINAL
 
 
+@pytest.mark.fabric(planes=1)
+async def test_a_retransmission_avoids_the_failed_ev_even_in_its_turn(fabric):
+    nic = Nic(fabric)
+    first, second = await nic.sends(2)
+    nic.say(nic.nack(first, NackReason.NO_RESOURCE))
+    assert entropy(await nic.expect(RETH, psn=1)) == entropy(second) != entropy(first)
+
+
 @pytest.mark.parametrize(
     "wrong", [{"nack_reason": 0x03}, {"nack_psn": 2}, {"nack_psn": 0}, {"entropy": 5}], ids=str
 )
@@ -172,13 +180,15 @@ async def test_the_reorder_window_widens_to_the_longest_recent_queueing_delay(fa
 
 
 @ONE_PATH
-@pytest.mark.parametrize(("ooo_count", "resent"), [(2, [1]), (1, [1, 2])])
-async def test_a_packet_outside_the_bitmap_is_lost_only_if_the_count_says_so(
-    fabric, ooo_count, resent
+@pytest.mark.parametrize(
+    ("base", "ooo_count", "resent"), [(3, 2, [1]), (3, 1, [1, 2]), (0, 2, [1, 2])]
+)
+async def test_a_packet_is_lost_only_if_the_bitmap_or_the_count_shows_it_missing(
+    fabric, base, ooo_count, resent
 ):
     nic = Nic(fabric)
     sent = await nic.sends(3)
-    nic.say(nic.sack(sent[2], 0, base=3, cc={"ooo_count": ooo_count}))
+    nic.say(nic.sack(sent[2], 0, base=base, cc={"ooo_count": ooo_count}))
     assert psns(await nic.listen()) == resent
 
 

@@ -138,6 +138,11 @@ async def test_the_last_packet_before_a_pause_asks_for_a_sack(fabric):
         assert in_order(await nic.sends(packets))[-1].a
 
 
+async def test_every_packet_asks_while_the_window_is_below_the_sack_threshold(fabric):
+    nic = Nic(fabric, sack_threshold="1MiB")
+    assert [packet.a for packet in await nic.sends(5)] == [1] * 5
+
+
 @FOUR_PACKETS
 async def test_a_packet_leaves_while_the_window_exceeds_what_is_in_flight(fabric):
     nic = Nic(fabric)

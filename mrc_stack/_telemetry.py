@@ -96,6 +96,7 @@ class QpSeries:
     rtt_us: list[float]
 
 
+_new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 _LINK_FIELDS = [field.name for field in dataclasses.fields(LinkStats)]
 _QP_COUNTS = [field.name for field in dataclasses.fields(QpStats) if field.type is int]
 
@@ -149,13 +150,14 @@ def interval_ps(engine: Engine) -> int:
 
 
 def _read(engine: Engine, reader: Any, owner: Any, which: int) -> list[int]:
-    samples = ffi.new("uint64_t[]", lib.MRC_SERIES_BINS)
-    return list(ffi.unpack(samples, reader(engine.pointer, owner, which, samples)))
+    samples = _new_uncleared("uint64_t[]", lib.MRC_SERIES_BINS)
+    values: list[int] = ffi.unpack(samples, reader(engine.pointer, owner, which, samples))
+    return values
 
 
 def _rates(engine: Engine, sizes: list[int]) -> list[float]:
-    interval = interval_ps(engine)
-    return [round(gbps(size, interval), 3) for size in sizes]
+    mbps_per_byte = 1000 * gbps(1, interval_ps(engine))
+    return [round(size * mbps_per_byte) / 1000 for size in sizes]
 
 
 def link_series(engine: Engine, links: Sequence[int]) -> LinkSeries:
@@ -176,8 +178,5 @@ def qp_series(engine: Engine, qp: Any) -> QpSeries:
         interval_ps(engine) / PS_PER_US,
         _rates(engine, _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RECEIVED_BYTES)),
         _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_CWND_BYTES),
-        [
-            round(rtt / PS_PER_US, 3)
-            for rtt in _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RTT_PS)
-        ],
+        [rtt // 1000 / 1000 for rtt in _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RTT_PS)],
     )

@@ -61,7 +61,10 @@ def _events(fabric: Fabric, start: Start) -> list[Event]:
 
 
 def _across(merge: Callable[[Any], Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
-    return [round(merge(column), 3) for column in zip(*rows, strict=True)]
+    first, *others = rows
+    if not others:
+        return list(first)
+    return [round(merge(column), 3) for column in zip(first, *others, strict=True)]
 
 
 def _qp_result(sender: Connection, receiver: Connection) -> QpResult:

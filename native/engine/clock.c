@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { CACHED_NODES = 128 }; /* more than this in a window, and each finds its state gone cold */
+
 static void reschedule(struct engine *engine, struct node *node)
 {
     mrc_time due = timers_next(&node->timers);
@@ -89,6 +91,8 @@ static void list_running(struct engine *engine)
 static void run_node(void *context, uint32_t item, uint32_t worker)
 {
     struct engine *engine = context;
+    if (engine->running_count > CACHED_NODES)
+        node_prefetch(engine->running[item]);
     node_run(engine->running[item], &engine->caches[worker], engine->window_end);
 }
 

@@ -8,7 +8,6 @@
 #include <endian.h>
 
 enum { MAX_STRAYS = 4096 };
-enum { DIGEST_BYTES = 224 }; /* the longest header stack, rounded up */
 
 void link_impair(struct link *link, const struct mrc_impairment *impairment)
 {
@@ -104,7 +103,7 @@ static inline uint64_t absorb(uint64_t hash, uint64_t word)
 static uint64_t digest_frame(uint64_t digest, const struct frame *frame)
 {
     const uint8_t *at = frame->bytes;
-    const uint8_t *end = at + MIN(frame->length, DIGEST_BYTES);
+    const uint8_t *end = at + MIN(frame->length, LINK_DIGEST_BYTES);
     uint64_t even = absorb(1, (uint64_t)frame->time);
     uint64_t odd = absorb(frame->length, word_at(frame->bytes + frame->length - 8));
     for (; at + 16 <= end; at += 16) {

@@ -9,6 +9,8 @@
 
 struct node;
 
+enum { LINK_DIGEST_BYTES = 224 }; /* the longest header stack, rounded up */
+
 struct link {
     /* The sender's. */
     struct timer departure;
@@ -19,6 +21,7 @@ struct link {
     bool troubled;        /* it has a fault or a rule */
     bool awaits_wire, dark;
     uint16_t from_port, to_port;
+    struct node *from;
 
     /* The receiver's. */
     struct node *to;
@@ -29,7 +32,6 @@ struct link {
     struct series load;
 
     /* Seldom touched. */
-    struct node *from;
     struct frame *last_stray;
     uint32_t stray_count, rule_count;
     struct mrc_rule **rules;

@@ -28,6 +28,7 @@ static void release(struct qp *qp)
 }
 
 const struct transport MRC_TRANSPORT = {
+    .turn_packets = 4, /* what one SACK covers */
     .start_responder = responder_start,
     .start_requester = requester_start,
     .handle_packet = handle_packet,

@@ -13,6 +13,7 @@ enum send_outcome {
 };
 
 struct transport {
+    uint8_t turn_packets; /* that a QP may send before the next has its turn; 0 counts as 1 */
     void (*start_responder)(struct qp *qp);
     void (*start_requester)(struct qp *qp, mrc_time now);
     /* False if the packet was of no use. Called in RTR, RTS and ERROR. */
@@ -42,6 +43,7 @@ struct qp {
     enum mrc_qp_state state;
     uint8_t epoch;
     bool ready;
+    uint8_t turn_packets; /* sent in this turn */
     struct qp *previous_ready, *next_ready;
     struct timer timer;
     struct random random;

@@ -1,7 +1,7 @@
 /* What the requester sends, and when it may. */
 #include "nic/requester.h"
 
-#include "nic/region.h"
+#include "nic/scheduler.h"
 
 #include <stdlib.h>
 
@@ -71,44 +71,19 @@ static void describe(const struct qp *qp, const struct work *work, psn_t psn,
     stamp(qp, packet, now);
 }
 
-/* The region is looked up for each packet, since it may have been deregistered meanwhile. */
 static void transmit(struct qp *qp, uint32_t number, psn_t psn, struct mrc_packet *packet,
                      const struct path *path, mrc_time now)
 {
-    const struct work *work = qp_work(qp, number);
-    const uint64_t address = work->write.address + offset_in(qp, work, psn);
-    const uint32_t length = packet->payload_length;
-    const struct region *region =
-        region_find(&qp->nic->regions, work->write.lkey, qp->attr.pd, address, length);
-    if (length && !region) {
-        qp_fail(qp, number, MRC_STATUS_LOC_PROT_ERR, MRC_EVENT_NONE, now);
-        return;
-    }
-    struct draft draft =
-        nic_begin(qp->nic, packet, path_route(qp, path), QUEUE_DATA + qp->attr.traffic_class);
-    if (length)
-        region_read(region, address, draft.frame->bytes + draft.payload_at, length);
-    nic_finish(qp->nic, packet, draft, now);
-    qp->stats.packets += !packet->bth.rtx;
-    qp->stats.retransmits += packet->bth.rtx;
-    qp->stats.plane_bytes[path->view.plane] += length;
+    const uint64_t offset = offset_in(qp, qp_work(qp, number), psn);
+    if (qp_send_write(qp, number, offset, packet, path_route(qp, path), now))
+        *(packet->bth.rtx ? &qp->stats.retransmits : &qp->stats.packets) += 1;
 }
 
+/* §6.3.3: the responder has room for only so many immediates. */
 static bool may_begin(struct qp *qp, uint32_t number, mrc_time now)
 {
-    const struct work *work = qp_work(qp, number);
-    if (work->doorbell > now) {
-        qp_wake_by(qp, work->doorbell);
-        return false;
-    }
-    enum mrc_status status = qp_check_work(qp, work);
-    if (status != MRC_STATUS_SUCCESS) {
-        if (number == qp->sends.head) /* earlier writes complete normally first */
-            qp_fail(qp, number, status, MRC_EVENT_NONE, now);
-        return false;
-    }
-    /* §6.3.3: the responder has room for only so many immediates. */
-    return !work->write.has_imm || qp->requester->imms_out < qp->attr.max_wimm;
+    return qp_may_begin(qp, number, now) &&
+           (!qp_work(qp, number)->write.has_imm || qp->requester->imms_out < qp->attr.max_wimm);
 }
 
 static bool has_new_packet(struct qp *qp, mrc_time now)
@@ -141,6 +116,7 @@ static bool should_ask(struct qp *qp, psn_t psn)
     const struct nscc *cc = &requester->cc;
     return cc->cwnd - (double)requester->flight.inflight < cc->mtu ||
            cc->cwnd < qp->attr.sack_threshold_bytes || psn == window_end(requester) ||
+           scheduler_wait_packets(qp) * cc->mtu > cc->max_wnd / 2 ||
            random_below(&qp->random, ASK_ONE_IN) == 0;
 }
 

@@ -17,6 +17,7 @@ void scheduler_add(struct qp *qp)
         return;
     struct ready_list *list = list_of(qp);
     qp->ready = true;
+    qp->turn_packets = 0;
     qp->previous_ready = list->tail;
     qp->next_ready = NULL;
     *(list->tail ? &list->tail->next_ready : &list->head) = qp;
@@ -44,6 +45,8 @@ static void fill_class(struct nic *nic, unsigned class, mrc_time now)
     for (struct qp *qp = list->head; qp && nic->room[class] && refusals < patience;) {
         struct qp *next = qp->next_ready;
         enum send_outcome outcome = qp->transport->poll_send(qp, nic->room[class], now);
+        if (outcome == SEND_DONE && qp->ready && ++qp->turn_packets < qp->transport->turn_packets)
+            continue;
         if (outcome == SEND_NO_ROOM)
             refusals++;
         else

@@ -97,7 +97,8 @@ static struct engine *create_engine(uint32_t options, bool whole_fabric)
         .path_policy = mrc_policy_builtin(POLICIES[options >> 6 & 3]),
         .rc = rc,
         .flow = {rc ? (options & 7) % 3 : MRC_FLOW_NONE, 5000, 1000, 500},
-        .dcqcn = {rc, MICROSECOND, 20 * MICROSECOND, 4000, 5, 0.01, 1000000, 9000000, 1000000},
+        .dcqcn = {rc, options & 8, MICROSECOND, 20 * MICROSECOND, 4000, 5, 0.01, 1000000, 9000000,
+                  1000000},
         .first_timeout_ps = 30 * MICROSECOND,
     };
     struct mrc_node_plan nodes[NODES] = {{MRC_ROLE_HOST, 0, 0},

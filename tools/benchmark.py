@@ -7,9 +7,12 @@ Words choose the rows that contain them. The last row needs Debian's mininet and
 """
 
 import argparse
+import array
 import ctypes
+import itertools
 import json
 import multiprocessing
+import operator
 import os
 import resource
 import shutil
@@ -75,7 +78,7 @@ async def ceiling() -> float:
             sender, receiver = (namespaces.sockets[n.number].fileno() for n in topology.ends(link))
             hops.append((sender, namespaces.ifindexes[link // 2][link % 2], receiver))
         by_sender, by_receiver = (
-            (ctypes.c_int * 3 * len(hops))(*sorted(hops, key=lambda hop: hop[end]))
+            array.array("i", itertools.chain(*sorted(hops, key=operator.itemgetter(end)))).tobytes()
             for end in (0, 2)
         )
         rates = []

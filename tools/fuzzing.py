@@ -93,7 +93,8 @@ def fuzz(target: str, limit: list[str]) -> bool:
     command = ["setarch", "-R", str(WORK / target), *options, str(WORK / f"{target}-corpus")]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     lines = done.stderr.splitlines()
-    print(f"{target}:", "\n".join(lines[-80:] if done.returncode else lines[-2:]), flush=True)
+    summary = [line for line in lines if "\tDONE" in line or line.startswith("Done")]
+    print(f"{target}:", "\n".join(lines[-80:] if done.returncode else summary), flush=True)
     return done.returncode == 0
 
 

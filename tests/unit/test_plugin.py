@@ -16,7 +16,8 @@ pytestmark = pytest.mark.fabric(planes=2)
 async def write(fabric):
     sender, _ = await fabric.connect("h0", "h2")
     fabric.fault("blackhole", "p1-spine1")
-    source, target = fabric["h0"].register(bytes(1 << 20)), fabric["h2"].register(bytearray(1 << 20))
+    source = fabric["h0"].register(bytes(1 << 20))
+    target = fabric["h2"].register(bytearray(1 << 20))
     await sender.write(source, target.remote)
     return sender
 

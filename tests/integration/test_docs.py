@@ -1,0 +1,51 @@
+"""The manual's commands work, and its links lead somewhere.
+
+On each page, a block whose first line is `# NAME.py` or `# NAME.toml` is saved under that name, and
+the `sh` blocks are then run in order.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text())
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
+def test_the_commands_on_a_page_succeed(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for block in blocks(page, "(?:python|toml)"):
+        if named := re.match(r"# ([\w-]+\.(py|toml))\n", block):
+            (tmp_path / named[1]).write_text(block)
+    with tempfile.TemporaryDirectory() as home:
+        environment = os.environ | {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOME": home,
+            "XDG_RUNTIME_DIR": home,
+        }
+        options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+        script = "".join(blocks(page, "sh"))
+        try:
+            done = subprocess.run(
+                ["bash", "-exo", "pipefail", "-c", script], timeout=500, **options
+            )
+        finally:
+            if "mrc up" in script:
+                subprocess.run(["mrc", "down"], timeout=60, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_between_pages_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

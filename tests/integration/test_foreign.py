@@ -78,6 +78,22 @@ async def test_the_scapy_responder_takes_a_write_despite_a_drop(routing):
         assert planes_with_data(fabric, "h2") == 8
 
 
+async def test_serve_fills_the_buffer_of_a_responder_that_misses_the_whole_first_window():
+    report, rows = trio.open_memory_channel(100)
+    async with mrc.open_fabric(external="h0") as fabric, trio.open_nursery() as nursery:
+        peer = {"host": "h0", "qpn": 17, "buffer": OFFER}
+        nursery.start_soon(serve, fabric, report.send, "h2", peer)
+        ours = await rows.receive()
+        await fabric.sleep("20us")
+        program = await start(fabric, "scapy_responder.py", ours)
+        with trio.fail_after(PATIENCE_S):
+            row = await rows.receive()
+            _, told = await next_line(program.stdout), await next_line(program.stdout)
+        assert (row["event"], row["sha256"]) == ("written", told["sha256"])
+        assert row["retransmits"] >= OFFER["length"] // 4096
+        nursery.cancel_scope.cancel()
+
+
 def write_only(ours, path, *, psn, rkey):
     route = {key: path[key] for key in ("ev", "segments", "segments_left", "eth_src", "eth_dst")}
     below = envelope(ours["peer"]["address"], ours["address"], path=path["outer_dst"], **route)

@@ -1,5 +1,6 @@
 """The base of everything that users write: forgiving of case and spaces, and clear when wrong."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -12,7 +13,9 @@ from mrc_stack._errors import InputError, suggest
 
 def tidy(value: Any) -> Any:
     """A name or keyword, whatever its case and the spaces around it."""
-    return "".join(value.split()).casefold() if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return "".join(unicodedata.normalize("NFKC", value).split()).casefold()
 
 
 def from_file(info: ValidationInfo) -> bool:

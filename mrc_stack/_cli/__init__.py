@@ -40,6 +40,7 @@ app.add_typer(wireshark.app, name="wireshark")
 
 def main() -> None:
     """Runs the command line, and turns each of our errors into one message and an exit status."""
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         try:
             app(prog_name="mrc")

@@ -1,6 +1,7 @@
 """Scenario files and options as people write them: the same result, or one clear error."""
 
 import json
+import os
 import resource
 
 import pytest
@@ -172,6 +173,13 @@ def test_a_missed_expectation_gives_both_figures(tmp_path):
         r"FAILED [b]\x1b: goodput was 0.848 Gb/s, expected at least 700",
         r"FAILED [b]\x1b: took 9.66 us, expected at most 1 us",
     ]
+
+
+def test_names_reach_the_output_whatever_the_locale(tmp_path):
+    (tmp_path / "s.toml").write_text(f'name = "Zoë"\n{FLOW}', encoding="utf-8")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = mrc_command("run", tmp_path / "s.toml", "--wire", "memory", "--json", env=ascii_only)
+    assert json.loads(done.stdout)["scenario"] == "Zoë"
 
 
 async def test_what_has_not_finished_by_the_timeout_has_failed(tmp_path):

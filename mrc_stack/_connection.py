@@ -1,6 +1,7 @@
 """One end of a connection: a QP that is ready to use, with its receives kept posted."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -9,14 +10,13 @@ from mrc_stack import _qp_attributes
 from mrc_stack._cq import Completion, CompletionQueue, Inbox
 from mrc_stack._errors import CompletionError, InputError, UsageError
 from mrc_stack._memory import Region, Remote
+from mrc_stack._native import lib
 from mrc_stack._paths import Path
 from mrc_stack._telemetry import QpSeries, QpStats
 from mrc_stack._work import FLUSHED
 
 if TYPE_CHECKING:
     from mrc_stack._host import Host
-
-POSTED_RECEIVES = 1024
 
 _MEANING = {
     "WR_FLUSH_ERR": "the QP had already failed or been closed",
@@ -43,10 +43,11 @@ class Connection:
         usable = self.qp.host.controller._usable_profiles(
             profiles.get("ev_profile"), profiles.get("cc_profile")
         )
-        for state in ("INIT", "RTR", "RTS"):
-            self.qp._enter(state, attributes, usable)
-        self.qp.post_recv(count=POSTED_RECEIVES)
-        self.qp._after_receive = self.qp.post_recv
+        self.qp._enter(["INIT", "RTR", "RTS"], attributes, usable)
+        lib.mrc_qp_post_receives(self._clock.command(), self.qp._pointer, lib.MRC_ENDLESS_RECEIVES)
+        self.qp._after_failure = partial(
+            self._received._break, partial(self._error, FLUSHED, "the receive")
+        )
 
     @property
     def stats(self) -> QpStats:
@@ -86,8 +87,6 @@ class Connection:
 
     async def recv(self) -> Completion:
         """Waits for the peer's next write with an immediate. All before it is in memory too."""
-        if self.qp.state == "ERROR" and not len(self._received):
-            self.qp.post_recv()
         return self._checked(await anext(self._received), "the receive")
 
     def close(self) -> None:
@@ -95,11 +94,14 @@ class Connection:
         self._received._break(lambda: UsageError("the connection is closed"))
 
     def _checked(self, completion: Completion, what: str) -> Completion:
-        if (status := completion.status) == "SUCCESS":
-            return completion
+        if completion.status != "SUCCESS":
+            raise self._error(completion.status, what)
+        return completion
+
+    def _error(self, status: str, what: str) -> CompletionError:
         cause = f" ({', '.join(self.qp.events)})" if self.qp.events else ""
         where = f"on {self.qp.host.name} failed with {status}"
-        raise CompletionError(status, f"{what} {where}: {_MEANING[status]}{cause}")
+        return CompletionError(status, f"{what} {where}: {_MEANING[status]}{cause}")
 
 
 def connect(one: "Host", other: "Host", given: Mapping[str, Any]) -> tuple[Connection, Connection]:

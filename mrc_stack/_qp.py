@@ -45,6 +45,7 @@ class QueuePair:
         self._cc_profile: CcProfile | None = None
         self._work = WorkQueues(self._engine, qpn, send_cq, recv_cq)
         self._after_receive: Callable[[], None] | None = None
+        self._after_failure: Callable[[], None] | None = None
         self._last_stats: _telemetry.QpStats | None = None
         self._open_pointer = lib.mrc_qp_create(self._clock.command(), host._node.number, qpn)
 
@@ -85,11 +86,11 @@ class QueuePair:
             attributes.pop("ev_profile", self._ev_profile),
             attributes.pop("cc_profile", self._cc_profile),
         )
-        self._enter(state, _qp_attributes.updated(self._attributes, attributes), profiles)
+        self._enter([state], _qp_attributes.updated(self._attributes, attributes), profiles)
 
     def _enter(
         self,
-        state: str,
+        states: Sequence[str],
         attributes: _qp_attributes.Attributes,
         profiles: tuple[EvProfile | None, CcProfile | None],
     ) -> None:
@@ -103,11 +104,12 @@ class QueuePair:
             "ev_active": settings.ev.active,
             "ev_min_active": settings.ev.min_active,
         }
-        self._epoch = (self._epoch + (state == "RESET")) & 0xFF
+        self._epoch = (self._epoch + ("RESET" in states)) & 0xFF
         attr = ffi.new("struct mrc_qp_attr *", config | evs)
-        lib.mrc_qp_modify(
-            self._clock.command(), self._pointer, constant("QP", state), attr, self._epoch
-        )
+        for state in states:
+            lib.mrc_qp_modify(
+                self._clock.command(), self._pointer, constant("QP", state), attr, self._epoch
+            )
         self._state, self._attributes = state, attributes
         self._ev_profile, self._cc_profile = profiles
         if state == "RESET":
@@ -232,3 +234,5 @@ class QueuePair:
         )
         self._work.complete_sends(notice.count)
         self._work.flush(notice.value, _STATUS[notice.status])
+        if self._after_failure:
+            self._after_failure()

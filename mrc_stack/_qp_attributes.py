@@ -94,7 +94,7 @@ def for_engine(attributes: Attributes, settings: Settings) -> dict[str, Any]:
     if known(attributes.timeout) > MAX_TIMEOUT and not settings.is_baseline:
         raise InputError(f"timeout: should be at most {MAX_TIMEOUT}; it is {attributes.timeout}")
     renamed = {"first_psn", "peer", "peer_trim_nack", "sack_threshold", "reorder_window"}
-    return {key: value for key, value in attributes if key not in renamed} | {
+    return {key: value for key, value in vars(attributes).items() if key not in renamed} | {
         "traffic_class": settings.class_names.index(attributes.traffic_class),
         "sack_threshold_bytes": known(attributes.sack_threshold),
         "reorder_window_ps": known(attributes.reorder_window),

@@ -9,7 +9,7 @@ from typing import Any
 
 from mrc_stack._engine import Engine
 from mrc_stack._native import ffi, lib
-from mrc_stack._units import PS_PER_US, gbps
+from mrc_stack._units import PS_PER_US
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,9 +131,14 @@ def digest(engine: Engine) -> str:
     return hashlib.blake2b(struct.pack(f"<{count}Q", *words), digest_size=16).hexdigest()
 
 
-def qp_stats(engine: Engine, qp: Any) -> QpStats:
+def raw_qp_stats(qp: Any) -> Any:
     raw = ffi.new("struct mrc_qp_stats *")
     lib.mrc_qp_stats(qp, raw)
+    return raw
+
+
+def qp_stats(engine: Engine, qp: Any) -> QpStats:
+    raw = raw_qp_stats(qp)
     return QpStats(
         **{name: getattr(raw, name) for name in _QP_COUNTS},
         plane_bytes=tuple(raw.plane_bytes[0 : engine.settings.planes]),
@@ -156,8 +161,9 @@ def _read(engine: Engine, reader: Any, owner: Any, which: int) -> list[int]:
 
 
 def _rates(engine: Engine, sizes: list[int]) -> list[float]:
-    mbps_per_byte = 1000 * gbps(1, interval_ps(engine))
-    return [round(size * mbps_per_byte) / 1000 for size in sizes]
+    """In Gb/s, to three places."""
+    interval = interval_ps(engine)
+    return [size * 8_000_000 // interval / 1000 if size else 0.0 for size in sizes]
 
 
 def link_series(engine: Engine, links: Sequence[int]) -> LinkSeries:
@@ -178,5 +184,8 @@ def qp_series(engine: Engine, qp: Any) -> QpSeries:
         interval_ps(engine) / PS_PER_US,
         _rates(engine, _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RECEIVED_BYTES)),
         _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_CWND_BYTES),
-        [rtt // 1000 / 1000 for rtt in _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RTT_PS)],
+        [
+            rtt // 1000 / 1000 if rtt else 0.0
+            for rtt in _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RTT_PS)
+        ],
     )

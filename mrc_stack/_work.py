@@ -51,7 +51,8 @@ class WorkQueues:
                 self._finish_send("SUCCESS")
 
     def complete_receive(self, status: str, length: int = 0, imm: int | None = None) -> None:
-        wr_id, now = self.receives.popleft(), self._engine.now / PS_PER_S
+        wr_id = self.receives.popleft() if self.receives else 0  # a connection's are endless
+        now = self._engine.now / PS_PER_S
         self.recv_cq._put(
             Completion(wr_id, status, "RECV_RDMA_WITH_IMM", length, imm, self._qpn, now)
         )

@@ -299,6 +299,7 @@ void mrc_qp_modify(struct engine *engine, struct qp *qp, enum mrc_qp_state state
 void mrc_qp_destroy(struct engine *engine, struct qp *qp);
 void mrc_qp_post_writes(struct engine *engine, struct qp *qp, const struct mrc_write *writes,
                         uint32_t count);
+enum { MRC_ENDLESS_RECEIVES = 0x7FFFFFFF }; /* a count that is never used up */
 void mrc_qp_post_receives(struct engine *engine, struct qp *qp, uint32_t count);
 void mrc_qp_offer_mpr(struct qp *qp, uint32_t mpr);
 uint32_t mrc_qp_path_count(const struct qp *qp);

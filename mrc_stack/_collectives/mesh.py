@@ -71,7 +71,6 @@ class Mesh:
         return next(self._lanes[src, dst])
 
     def _on_receive(self, receiver: Connection) -> None:
-        receiver.qp.post_recv()
         for completion in receiver._received.poll():
             if on_arrived := self._awaited.pop(completion.imm, None):
                 on_arrived(completion)

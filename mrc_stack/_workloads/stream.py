@@ -11,6 +11,7 @@ from mrc_stack._defaults import known
 from mrc_stack._fabric import Fabric
 from mrc_stack._host import Host
 from mrc_stack._memory import Region
+from mrc_stack._telemetry import raw_qp_stats
 from mrc_stack._units import PS_PER_S
 from mrc_stack._work import Send
 from mrc_stack._workloads.latencies import Latencies
@@ -75,7 +76,7 @@ class Stream:
 
     @property
     def bytes_placed(self) -> int:
-        return sum(receiver.stats.bytes_received for _, receiver in self.connections)
+        return sum(raw_qp_stats(end.qp._pointer).bytes_received for _, end in self.connections)
 
     def start(self, on_end: Callable[[], None]) -> None:
         self.start_ps, self._on_end = self._engine.now, on_end

@@ -11,7 +11,8 @@ void flight_start(struct flight *flight, psn_t first_psn, uint32_t window)
         .oldest = NO_RECORD,
         .newest = NO_RECORD,
         .mask = count - 1,
-        .records = allocate(count, sizeof(struct record)),
+        /* Not cleared, so that a QP touches only as much memory as it has sent packets. */
+        .records = reallocate(NULL, count, sizeof(struct record)),
     };
 }
 

@@ -10,8 +10,9 @@ enum { MIN_TRIGGER_BYTES = 1024, PACKET_BUFFER_BDP = 4 };
 void responder_start(struct qp *qp)
 {
     uint32_t slots = power_of_two_at_least(128 * qp->attr.mpr_dest);
-    struct responder *responder = allocate(1, sizeof *responder + slots * sizeof(struct slot));
-    responder->mask = slots - 1;
+    struct responder *responder =
+        reallocate(NULL, 1, sizeof *responder + slots * sizeof(struct slot));
+    *responder = (struct responder){.mask = slots - 1}; /* a slot is written before it is read */
     responder->cack_psn = psn_first(qp->attr.rq_psn) - 1;
     responder->max_rcv_psn = responder->lowest_unsacked_psn = responder->cack_psn;
     responder->offered_mpr = qp->attr.mpr_dest;

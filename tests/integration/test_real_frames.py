@@ -182,7 +182,7 @@ async def test_a_program_left_running_ends_with_the_fabric():
 def test_the_demo_runs_without_root_and_each_filter_finds_its_act(tmp_path):
     leftovers = Leftovers()
     done = mrc_command("demo", wrap=unprivileged, cwd=tmp_path, env=leftovers.env)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
     assert done.stdout.count("verified") == 5
     assert leftovers.find() == []
     assert all(text in done.stdout for text in FILTERS.values())

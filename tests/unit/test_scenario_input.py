@@ -171,7 +171,7 @@ def test_a_missed_expectation_gives_both_figures(tmp_path):
     assert "[red]x" in done.stdout
     assert done.stderr.splitlines() == [
         r"FAILED [b]\x1b: goodput was 0.848 Gb/s, expected at least 700",
-        r"FAILED [b]\x1b: took 9.66 us, expected at most 1 us",
+        r"FAILED [b]\x1b: took 9.66544 us, expected at most 1 us",
     ]
 
 

@@ -75,6 +75,11 @@ class Clock:
         self._driver.poke()
         return self.engine.live
 
+    def catch_up(self) -> None:
+        """Brings a paced clock to the wall's time, which it leaves behind as it rests."""
+        self.step()
+        self._driver.poke()
+
     def lineage(self) -> Lineage:
         return self._lineages.current()
 

@@ -75,6 +75,10 @@ class Namespaces:
         """The keeper's process id."""
         return self._keeper.pid
 
+    def fileno(self) -> int:
+        """Becomes readable if the keeper dies."""
+        return self._control.fileno()
+
     def command(self, node: int, argv: Sequence[str]) -> list[str]:
         """What any process of this user can spawn to run `argv` in a node's namespace."""
         if not argv:

@@ -48,13 +48,14 @@ class Wire:
         return program
 
     async def wait_readable(self) -> None:
-        """Until another program sends a frame."""
+        """Until another program sends a frame, or the keeper dies."""
         if not self.namespaces:
             await trio.sleep_forever()
         if self._sockets is None:  # not before it is needed, since it slows every frame a little
             self._sockets = select.epoll()
             for socket in self.namespaces.sockets:
                 self._sockets.register(socket, select.EPOLLIN)
+            self._sockets.register(self.namespaces, select.EPOLLIN)
         with suppress(trio.ClosedResourceError):
             await trio.lowlevel.wait_readable(self._sockets.fileno())
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from mrc_stack._cli import demo, paths, run, settings, wireshark
+from mrc_stack._cli import capture, demo, fault, lab, paths, run, serve, settings, top, wireshark
 from mrc_stack._cli.collective import collective
 from mrc_stack._cli.compare import compare
 from mrc_stack._cli.doctor import doctor
@@ -29,6 +29,16 @@ app.command()(write_bw)
 app.command()(write_lat)
 app.command()(compare)
 app.command()(collective)
+app.command()(lab.up)
+app.command()(lab.status)
+app.command()(lab.down)
+app.command("exec", context_settings={"ignore_unknown_options": True})(lab.exec_command)
+app.command()(fault.fault)
+app.command()(fault.deny)
+app.command()(fault.allow)
+app.command()(top.top)
+app.command()(capture.capture)
+app.command()(serve.serve)
 app.command()(paths.paths)
 app.command("map")(paths.map_command)
 app.command()(settings.settings)

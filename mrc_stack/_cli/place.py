@@ -1,12 +1,20 @@
 """Where a command's job runs."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from mrc_stack._cli.options import Overrides, split_assignment
 from mrc_stack._cli.output import errors
+from mrc_stack._errors import InputError
+from mrc_stack._lab import client
+from mrc_stack._lab.address import Address, DiedError, NotUpError
+
+if TYPE_CHECKING:
+    from mrc_stack._scenario.model import Scenario
+    from mrc_stack._scenario.result import Result
+    from mrc_stack._scenario.run import RunOptions
 
 T = TypeVar("T")
 
@@ -20,13 +28,60 @@ FaultOption = Annotated[
 ]
 NameOption = Annotated[
     str | None,
-    typer.Option("--name", metavar="LAB", help="Which lab, where several are up."),
+    typer.Option("--name", metavar="LAB", help="The lab's name; else $MRC_LAB, or `default`."),
 ]
 
 
 def _fault_keys(text: str) -> dict[str, str]:
     (kind, target), *rest = (split_assignment("--fault", part) for part in text.split(","))
     return dict(rest) | {"kind": kind, "target": target}
+
+
+def _refuse_fabric_options(address: Address, options: Iterable[str]) -> None:
+    if given := ", ".join(options):
+        raise InputError(
+            f"{address} keeps the settings that it started with, so it cannot take {given}; "
+            "give settings to `mrc up`, and faults to `mrc fault`"
+        )
+
+
+def _choose_lab(name: str | None, options: Sequence[str]) -> Address | None:
+    address = Address(name)
+    if name is not None:
+        _refuse_fabric_options(address, options)
+    elif options:
+        return None
+    try:
+        address.connect().close()
+    except (NotUpError, DiedError) as error:
+        if name is not None:
+            raise
+        if isinstance(error, DiedError):
+            errors.print(f"Note: {error}.", soft_wrap=True)
+        return None
+    errors.print(f"On {address}.")
+    return address
+
+
+def run_on_lab(
+    address: Address,
+    job: Callable[..., Awaitable[T]],
+    on_row: Callable[[Any], None] | None,
+    arguments: dict[str, Any],
+) -> T:
+    where = f"{job.__module__.removeprefix('mrc_stack.')}:{job.__name__}"
+    request = client.Request(address, "job", job=where, rows=bool(on_row), arguments=arguments)
+    with request:
+        result: T = request.result(on_row)
+    return result
+
+
+def run_scenario_on_lab(
+    name: str | None, scenario: "Scenario", overrides: Overrides, options: "RunOptions"
+) -> "Result":
+    address = Address(name)
+    _refuse_fabric_options(address, overrides)
+    return client.run_scenario(address, scenario, options, errors.print)
 
 
 def run_job(
@@ -38,11 +93,13 @@ def run_job(
     lab_name: str | None = None,
     **arguments: Any,
 ) -> T:
-    """Calls `job(fabric, **arguments)` on a fabric of its own.
+    """Calls `job(fabric, **arguments)` on the lab, or else on a fabric of its own.
 
     With `on_row`, the job also gets `report`, an async function that hands it a row. Arguments,
     rows and the result are plain JSON data.
     """
+    if address := _choose_lab(lab_name, [*overrides, *["--fault"] * bool(faults)]):
+        return run_on_lab(address, job, on_row, arguments)
     import trio
 
     from mrc_stack._fabric import open_fabric

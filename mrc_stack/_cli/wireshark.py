@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mrc_stack import _wireshark
+from mrc_stack import _sudo, _wireshark
 from mrc_stack._cli.output import errors
 
 app = typer.Typer(help="Teach Wireshark to read MRC.", no_args_is_help=True)
@@ -17,11 +17,11 @@ def install(
         bool, typer.Option("--reset-profile", help="Discard your changes to the MRC profile.")
     ] = False,
 ) -> None:
-    """Install the dissector and the MRC profile for this user."""
+    """Install the dissector, the extcap and the MRC profile for this user."""
     for file, outcome in _wireshark.install(reset_profile=reset_profile).items():
         print(f"{outcome:<10}  {file}")
     print(f"Open a capture with: wireshark -C {_wireshark.PROFILE_NAME} FILE")
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 and not _sudo.invoker():
         errors.print(
             "Newer Wiresharks load no Lua plugin for root: install and view as an ordinary user.",
             soft_wrap=True,

@@ -1,8 +1,11 @@
 """The Wireshark dissector and profile, and their installation for one user."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 
+from mrc_stack import _sudo
 from mrc_stack._errors import InputError
 
 DISSECTOR = Path(__file__).with_name("mrc.lua")
@@ -14,23 +17,40 @@ def config_directory() -> Path:
     """Wireshark's personal configuration folder, by Wireshark's own rules."""
     if chosen := os.environ.get("WIRESHARK_CONFIG_DIR"):
         return Path(chosen)
-    current = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "wireshark"
-    legacy = Path.home() / ".wireshark"
+    current = Path(os.environ.get("XDG_CONFIG_HOME") or _sudo.home() / ".config") / "wireshark"
+    legacy = _sudo.home() / ".wireshark"
     return legacy if legacy.is_dir() and not current.is_dir() else current
 
 
+def profile_directory() -> Path:
+    return config_directory() / "profiles" / PROFILE_NAME
+
+
+def plugin_path() -> Path:
+    return _sudo.home() / ".local/lib/wireshark/plugins" / DISSECTOR.name
+
+
 def install(*, reset_profile: bool = False) -> dict[Path, str]:
-    """Copies the dissector and the profile into place, and says what became of each file.
+    """Copies the dissector, extcap and profile into place, and says what became of each file.
 
     Wireshark saves a user's changes into the profile, so its files are replaced only on request.
     """
-    profile = config_directory() / "profiles" / PROFILE_NAME
-    plugin = Path.home() / ".local/lib/wireshark/plugins" / DISSECTOR.name
+    script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m {__name__}.extcap "$@"\n'
+    ours = {plugin_path(): DISSECTOR.read_bytes()}
+    # Where Wireshark looks for an extcap from 4.2 on, and where it did before.
+    for folder in (plugin_path().parents[1], config_directory()):
+        ours[folder / "extcap" / "mrc-lab"] = os.fsencode(script)
+    profile = {
+        profile_directory() / f.name: f.read_bytes()
+        for f in sorted(_PROFILE.iterdir())
+        if f.is_file()
+    }
     try:
-        return {plugin: _place(DISSECTOR, plugin, replace=True)} | {
-            profile / source.name: _place(source, profile / source.name, replace=reset_profile)
-            for source in sorted(_PROFILE.iterdir())
-        }
+        with _sudo.as_invoker():
+            return {
+                target: _place(content, target, replace=target in ours or reset_profile)
+                for target, content in (ours | profile).items()
+            }
     except OSError as error:
         raise InputError(
             f"cannot write {error.filename or 'the Wireshark files'}: {error.strerror}; mend that, "
@@ -38,8 +58,7 @@ def install(*, reset_profile: bool = False) -> dict[Path, str]:
         ) from error
 
 
-def _place(source: Path, target: Path, *, replace: bool) -> str:
-    content = source.read_bytes()
+def _place(content: bytes, target: Path, *, replace: bool) -> str:
     if target.exists():
         if target.read_bytes() == content:
             return "up to date"
@@ -50,6 +69,8 @@ def _place(source: Path, target: Path, *, replace: bool) -> str:
     partial = target.with_name(f".{target.name}.partial")
     try:
         partial.write_bytes(content)
+        if content.startswith(b"#!"):
+            partial.chmod(0o755)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,0 +1,116 @@
+"""`mrc fault`, `deny` and `allow`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from mrc_stack._cli.output import JsonOption, console, print_json, table
+from mrc_stack._cli.place import NameOption
+from mrc_stack._errors import InputError
+from mrc_stack._lab.address import Address
+from mrc_stack._lab.client import ask
+
+Targets = Annotated[
+    list[str],
+    typer.Argument(metavar="TARGET...", help="A link or a switch; * and ? match as in a shell."),
+]
+
+
+def _key(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=meaning)
+
+
+def _details(fault: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} {value * 100:g}%" if key in {"rate", "duty"} else f"{key} {value}"
+        for key, value in fault.items()
+        if key not in {"id", "active", "kind", "target", "links"}
+    ]
+
+
+def describe_fault(fault: dict[str, Any]) -> str:
+    return ", ".join([f"{fault['kind']} on {fault['target']}", *_details(fault)])
+
+
+def _print_faults(faults: list[dict[str, Any]]) -> None:
+    rows = table("id", "kind", "target", "now", "details", text=5)
+    for each in faults:
+        words = (each["kind"], each["target"], "on" if each["active"] else "off")
+        rows.add_row(str(each["id"]), *words, ", ".join(_details(each)))
+    console.print(rows if faults else "No faults.")
+
+
+def fault(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND",
+            help="down, blackhole, flap, loss, corrupt, delay or slow. Or `list`, or `clear`.",
+        ),
+    ],
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]",
+            help="A link (h0:p3-leaf0), a node, or a pattern. `clear` also takes an id.",
+        ),
+    ] = None,
+    *,
+    rate: Annotated[str | None, _key("SHARE", "loss, corrupt: of the frames, such as 1%.")] = None,
+    extra: Annotated[str | None, _key("TIME", "delay: added latency.")] = None,
+    jitter: Annotated[str | None, _key("TIME", "delay: random further latency.")] = None,
+    link_rate: Annotated[str | None, _key("RATE", "slow: the lower rate.")] = None,
+    period: Annotated[str | None, _key("TIME", "flap: from one fall to the next.")] = None,
+    duty: Annotated[str | None, _key("SHARE", "flap: of the period, spent down.")] = None,
+    toward: Annotated[str | None, _key("NODE", "Only the direction that leads there.")] = None,
+    at: Annotated[str | None, _key("TIME", "Start after this much fabric time.")] = None,
+    until: Annotated[str | None, _key("TIME", "End after this much fabric time.")] = None,
+    mtbf: Annotated[str | None, _key("TIME", "Mean time between failures of each link.")] = None,
+    repair: Annotated[str | None, _key("TIME", "With --mtbf: how long each lasts.")] = None,
+    name: NameOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Break a link or a switch of the lab; list the faults, or clear them."""
+    options = {"rate": rate, "extra": extra, "jitter": jitter, "link_rate": link_rate}
+    options |= {"period": period, "duty": duty, "toward": toward, "at": at, "until": until}
+    options |= {"mtbf": mtbf, "repair": repair}
+    keys = {key: value for key, value in options.items() if value is not None}
+    address = Address(name)
+    if kind in {"list", "clear"} and keys:
+        raise InputError(f"`mrc fault {kind}` takes no --{min(keys).replace('_', '-')}")
+    if kind == "list":
+        if target is not None:
+            raise InputError("`mrc fault list` takes no target")
+        (print_json if as_json else _print_faults)(ask(address, "faults"))
+        return
+    if kind == "clear":
+        answer = ask(address, "clear", which=target)
+        text = "\n".join(f"Cleared {describe_fault(each)}." for each in answer) or "No faults."
+    elif target is None:
+        raise InputError("name what to break, as in `mrc fault down p3-spine1`")
+    else:
+        answer = ask(address, "fault", keys={"kind": kind, "target": target, **keys})
+        links = f"{answer['links']} link{'s' * (answer['links'] > 1)}"
+        undo = address.command(f"fault clear {answer['id']}")
+        text = f"Fault {answer['id']}: {describe_fault(answer)} ({links}). {undo} ends it."
+    if as_json:
+        print_json(answer)
+    else:
+        console.print(text, soft_wrap=True)
+
+
+def _change_denials(name: str | None, targets: list[str], *, denied: bool) -> None:
+    # `mrc map` prints its findings with commas between them.
+    each = [target for text in targets for target in text.split(",")]
+    now = ask(Address(name), "deny", targets=each, denied=denied)
+    console.print(f"Denied now: {', '.join(now) or 'nothing'}.", soft_wrap=True)
+
+
+def deny(targets: Targets, *, name: NameOption = None) -> None:
+    """Take the lab's paths through a link or switch out of use."""
+    _change_denials(name, targets, denied=True)
+
+
+def allow(targets: Targets, *, name: NameOption = None) -> None:
+    """Put denied paths back into use."""
+    _change_denials(name, targets, denied=False)

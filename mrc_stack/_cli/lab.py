@@ -1,0 +1,114 @@
+"""`mrc up`, `status`, `down` and `exec`"""
+
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from mrc_stack._cli.fault import describe_fault
+from mrc_stack._cli.options import Overrides, with_fabric_options
+from mrc_stack._cli.output import JsonOption, console, errors, print_json
+from mrc_stack._cli.place import NameOption
+from mrc_stack._lab import client
+from mrc_stack._lab.address import NAME_VARIABLE, Address, DiedError, labs_up
+
+
+def _print_lab(address: Address, lab: dict[str, Any], lines: dict[str, str]) -> None:
+    fabric = lab["fabric"]
+    console.print(f"{str(address).replace('t', 'T', 1)} is up, as process {lab['pid']}.")
+    shown = {
+        "fabric": "{hosts} hosts; {planes} × {link_rate} planes; {transport}, {routing}".format(
+            **fabric
+        ),
+        "slowdown": f"{fabric['slowdown']:g}: a millisecond of fabric time takes at least "
+        f"{fabric['slowdown'] / 1000:g} s",
+        "external": ", ".join(fabric["external"]),
+        "denied": ", ".join(lab["denied"]),
+    }
+    for label, text in (shown | lines).items():
+        if text:
+            console.print(f"  {label:<9} {text}", soft_wrap=True)
+
+
+@with_fabric_options
+def up(
+    file: Annotated[
+        str | None,
+        typer.Argument(metavar="[FILE]", help="A scenario to take a fabric from."),
+    ] = None,
+    *,
+    name: NameOption = None,
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Stay in this terminal; Ctrl-C takes it down.")
+    ] = False,
+    as_json: JsonOption = False,
+    overrides: Overrides,
+) -> None:
+    """Start a lab: a fabric that stays up, for other commands to use."""
+    from mrc_stack._lab import launch
+
+    address, settings = Address(name), launch.lab_settings(file, overrides)
+
+    def announce(lab: dict[str, Any]) -> None:
+        verbs = ["top", "capture --wireshark", "down"]
+        if settings.hosts > 2 and not settings.external:
+            verbs.insert(0, "write-bw h0 h2")
+        if as_json:
+            print_json(lab)
+            sys.stdout.flush()
+        else:
+            _print_lab(address, lab, {"next": ", ".join(map(address.command, verbs))})
+
+    if foreground:
+        launch.run_here(address, address.claim(), settings, announce)
+    else:
+        announce(launch.start_apart(address, settings))
+
+
+def status(*, name: NameOption = None, as_json: JsonOption = False) -> None:
+    """Show whether the lab is up, and what it is doing."""
+    address = Address(name)
+    lab = client.ask(address, "status")
+    if as_json:
+        print_json(lab)
+        return
+    totals = lab["totals"]
+    lost = totals["dropped"] + totals["fault_dropped"] + totals["wire_lost"]
+    lines = {
+        "clock": f"{lab['fabric_time_us'] / 1000:.3f} ms of fabric time in "
+        f"{lab['wall_uptime_s']:.0f} s",
+        "frames": f"{totals['frames']:,} over all hops; {totals['trimmed']:,} trimmed, "
+        f"{totals['ecn_marked']:,} marked, {lost:,} lost",
+        "running": ", ".join(lab["running"]) or "nothing",
+        "faults": "; ".join(map(describe_fault, lab["faults"])) or "none",
+        "also up": ", ".join(other.name for other in labs_up() if other.name != address.name),
+    }
+    _print_lab(address, lab, lines)
+
+
+def down(*, name: NameOption = None) -> None:
+    """Take the lab down, with whatever runs on it."""
+    address = Address(name)
+    try:
+        client.take_down(address)
+    except DiedError:
+        address.bury()
+        errors.print(f"Nothing to end: {address} had died. Its socket is now removed.")
+    else:
+        console.print(f"Took {address} down.")
+
+
+def exec_command(
+    node: Annotated[str, typer.Argument(help="A host or a switch, such as h0 or p3-spine1.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- CMD...", help="By default, your shell.")
+    ] = None,
+    *,
+    name: NameOption = None,
+) -> None:
+    """Run a program in the network namespace of one of the lab's nodes."""
+    address = Address(name)
+    argv = command or [os.environ.get("SHELL") or "sh"]
+    words = client.ask(address, "command", node=node, argv=argv)
+    os.execve(words[0], words, os.environ | {NAME_VARIABLE: address.name})

@@ -1,0 +1,199 @@
+"""What clients can ask of a lab. Arguments and results are plain JSON data."""
+
+import dataclasses
+import importlib
+import itertools
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+
+from mrc_stack._errors import InputError, MrcError
+from mrc_stack._fabric import Fabric
+from mrc_stack._fault_plan import FaultPlan
+from mrc_stack._faults import Fault
+from mrc_stack._lab import watch
+from mrc_stack._lab.address import Address
+from mrc_stack._lab.channel import Channel
+from mrc_stack._lab.taps import FileTap, StreamTap
+from mrc_stack._scenario.model import Scenario
+from mrc_stack._scenario.prepare import flows_of
+from mrc_stack._scenario.run import RunOptions, run_on
+
+Data = dict[str, Any]
+
+
+def _differences(wanted: Data, actual: Data, prefix: str = "") -> Iterator[str]:
+    for key, value in wanted.items():
+        if isinstance(value, dict):
+            yield from _differences(value, actual.get(key, {}), f"{prefix}{key}.")
+        elif value != actual.get(key):
+            yield f"{prefix}{key} = {actual.get(key)}, not {value}"
+
+
+class Lab:
+    """The operation `x` is the method `_do_x`."""
+
+    def __init__(self, fabric: Fabric, address: Address) -> None:
+        self.fabric, self._address = fabric, address
+        self._topology = fabric._topology
+        self._began = time.monotonic()
+        self._work: dict[Channel, str] = {}
+        self._taps: dict[Channel, FileTap | StreamTap] = {}
+        self._fault_ids: dict[Fault, int] = {}
+        self._next_fault_id = itertools.count(1)
+
+    async def perform(self, channel: Channel, operation: str, arguments: Data) -> Any:
+        self.fabric._clock.catch_up()
+        return await getattr(self, f"_do_{operation}")(channel, **arguments)
+
+    async def finish(self, channel: Channel) -> None:
+        """After a request has been stopped: a capture still has something to hand over."""
+        if tap := self._taps.pop(channel, None):
+            await tap.finish()
+
+    def describe(self) -> Data:
+        return {
+            "name": self._address.name,
+            "pid": os.getpid(),
+            "wall_uptime_s": round(time.monotonic() - self._began, 3),
+            "fabric_time_us": round(self.fabric.now * 1e6, 3),
+            "fabric": self.fabric.settings,
+            "totals": dataclasses.asdict(self.fabric.totals),
+            "qps": sum(len(host._qps) for host in self.fabric.hosts),
+            "running": list(self._work.values()),
+            "faults": self._faults(),
+            "denied": self._denied(),
+        }
+
+    @contextmanager
+    def _busy(self, channel: Channel, work: str) -> Iterator[None]:
+        self._work[channel] = work
+        try:
+            yield
+        finally:
+            del self._work[channel]
+
+    def _faults(self) -> list[Data]:
+        """A fault gets its number when it is first listed, and keeps it."""
+        self._fault_ids = {
+            fault: self._fault_ids.get(fault) or next(self._next_fault_id)
+            for fault in self.fabric.faults
+        }
+        return [
+            {"id": number, "active": fault.active, **fault._plan.written()}
+            for fault, number in self._fault_ids.items()
+        ]
+
+    def _denied(self) -> list[str]:
+        """A node stands for its links, where all of them are denied."""
+        topology = self._topology
+        denied = self.fabric.hosts[0]._controller._denied_cables
+        usable = {n for c, ends in enumerate(topology.cables) if c not in denied for n in ends}
+        targets: list[str] = []
+        for cable in sorted(denied):
+            whole = [node.name for node in topology.cables[cable] if node not in usable]
+            targets += whole or [topology.cable_name(cable)]
+        return list(dict.fromkeys(targets))
+
+    async def _do_status(self, _: Channel) -> Data:
+        return self.describe()
+
+    async def _do_links(self, _: Channel) -> list[str]:
+        return [self._topology.cable_name(cable) for cable in range(len(self._topology.cables))]
+
+    async def _do_command(self, _: Channel, node: str, argv: list[str]) -> list[str]:
+        return self.fabric._wire.command(self._topology.node(node), argv)
+
+    async def _do_fault(self, _: Channel, keys: Data) -> Data:
+        plan = FaultPlan.read(keys)
+        links = self._topology.match_links(plan.target, plan.toward)
+        self.fabric._faults.add(plan, origin=self.fabric._engine.now)
+        return self._faults()[-1] | {"links": len({link // 2 for link in links})}
+
+    async def _do_faults(self, _: Channel) -> list[Data]:
+        return self._faults()
+
+    async def _do_clear(self, _: Channel, which: str | None) -> list[Data]:
+        """All faults, the one with that number, or those on any link of a target."""
+        listed = list(zip(self._faults(), self._fault_ids, strict=True))
+        if which is not None and which.isdecimal():
+            listed = [(row, fault) for row, fault in listed if row["id"] == int(which)]
+        elif which is not None:
+            match = self._topology.match_cables
+            cables = set(match(which))
+            listed = [(row, f) for row, f in listed if cables.intersection(match(f.target))]
+        if which is not None and not listed:
+            raise InputError(f"no fault matches {which!r}; `mrc fault list` shows them")
+        for _row, fault in listed:
+            fault.clear()
+        return [row for row, _fault in listed]
+
+    async def _do_deny(self, _: Channel, targets: list[str], denied: bool) -> list[str]:
+        for target in targets:  # all or none
+            self.fabric._deniable(target)
+        for target in targets:
+            self.fabric._change_denials(target, denied=denied)
+        return self._denied()
+
+    async def _do_watch(self, channel: Channel, interval_s: float) -> None:
+        meter = watch.Meter(self.fabric)
+        await trio.sleep(min(interval_s, watch.FIRST_LOOK_S))
+        while True:
+            self.fabric._clock.catch_up()
+            await channel.report(self.describe() | meter.read())
+            await trio.sleep(interval_s)
+
+    async def _do_capture(
+        self, channel: Channel, targets: list[str], snaplen: int | None, path: str | None
+    ) -> None:
+        tap = self._taps[channel] = (
+            StreamTap(self.fabric, channel, targets, snaplen)
+            if path is None
+            else FileTap(self.fabric, channel, targets, snaplen, path)
+        )
+        try:
+            with self._busy(channel, "capture"):
+                await tap.run()
+        except Exception:
+            del self._taps[channel]
+            raise
+
+    async def _do_job(self, channel: Channel, job: str, rows: bool, arguments: Data) -> Any:
+        module, _, name = job.partition(":")
+        function = getattr(importlib.import_module(f"mrc_stack.{module}"), name)
+        if rows:
+            arguments["report"] = channel.report
+        with self._busy(channel, name.replace("_", "-")):
+            return await function(self.fabric, **arguments)
+
+    async def _do_scenario(
+        self, channel: Channel, written: Data, pcap: str | None, snaplen: int | None
+    ) -> str:
+        if "scenario" in self._work.values():  # each restarts the fabric's series
+            raise MrcError(f"{self._address} is running another scenario; wait until it ends")
+        scenario, settings = Scenario.read(written), self.fabric._engine.settings
+        unlike = "; ".join(_differences(scenario.fabric.written(), self.fabric.settings))
+        try:
+            flows = flows_of(scenario, settings, self._topology)
+        except InputError as error:
+            hint = f". The lab has {unlike}; give the scenario to `mrc up` too" if unlike else ""
+            raise InputError(f"{error}{hint}") from None
+        post, posted = trio.open_memory_channel[Data](math.inf)
+        if unlike:
+            post.send_nowait({"note": f"Unlike the scenario, the lab has {unlike}."})
+
+        async def forward() -> None:
+            async for row in posted:
+                await channel.report(row)
+
+        options = RunOptions(pcap, snaplen, lambda *done: post.send_nowait({"progress": done}))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(forward)
+            with post, self._busy(channel, "scenario"):
+                result = await run_on(self.fabric, scenario, flows, options)
+        return result.to_json()

@@ -1,0 +1,138 @@
+"""The lab's process: it holds the fabric, and serves each client in a task of its own."""
+
+import os
+import signal
+import socket
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+
+import trio
+
+from mrc_stack._errors import MrcError
+from mrc_stack._fabric import open_with
+from mrc_stack._lab import protocol
+from mrc_stack._lab.address import Address
+from mrc_stack._lab.channel import Channel
+from mrc_stack._lab.operations import Lab
+from mrc_stack._lab.protocol import Kind
+from mrc_stack._settings import Settings
+
+FAREWELL_S = 2  # for a client to take its last messages when the lab goes down
+OUT_OF_DESCRIPTORS_S = 0.1
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _as_message(error: MrcError) -> dict[str, Any]:
+    return {"message": str(error), "exit_status": error.exit_status}
+
+
+class Server:
+    def __init__(self, address: Address, listener: socket.socket) -> None:
+        self._address, self._listener = address, listener
+        self._going_down = trio.Event()
+        self._last_to_close = ExitStack()
+
+    async def run(self, settings: Settings, on_ready: Callable[[dict[str, Any]], None]) -> None:
+        """Until it is taken down. A lab that fails after its start leaves its socket as a sign."""
+        self._listener.setblocking(False)
+        lab = None
+        stop_signals = trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        with self._last_to_close, self._listener, stop_signals as signals:
+            try:
+                async with open_with(settings) as fabric, trio.open_nursery() as chores:
+                    lab = Lab(fabric, self._address)
+                    on_ready(lab.describe())
+                    os.chdir("/")  # so as not to keep a file system from being unmounted
+                    chores.start_soon(self._go_down_after, signals.__anext__)
+                    chores.start_soon(fabric._clock.park, [], "the lab's end")  # or its failure
+                    await self._serve(lab)
+                    chores.cancel_scope.cancel()
+            except Exception as group:
+                error = _first(group)
+                if isinstance(error, MrcError):
+                    self._tell_of_failure(error, started=lab is not None)
+                raise error from None
+            self._address.release()
+
+    def _tell_of_failure(self, error: MrcError, *, started: bool) -> None:
+        if started:
+            with suppress(OSError), self._address.log_path.open("a") as log:
+                print(error, file=log)
+            return
+        self._address.release()
+        with suppress(BlockingIOError):
+            while True:
+                with self._listener.accept()[0] as waiting, suppress(ConnectionError):
+                    protocol.send(waiting, Kind.ERROR, _as_message(error))
+
+    async def _go_down_after(self, wait: Callable[[], Any]) -> None:
+        await wait()
+        self._going_down.set()
+
+    async def _serve(self, lab: Lab) -> None:
+        async with trio.open_nursery() as clients:
+            async with trio.open_nursery() as door:
+                door.start_soon(self._accept, lab, clients)
+                await self._going_down.wait()
+                door.cancel_scope.cancel()
+            clients.cancel_scope.relative_deadline = FAREWELL_S
+
+    async def _accept(self, lab: Lab, clients: trio.Nursery) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._listener)
+            try:
+                connection, _ = self._listener.accept()
+            except OSError:
+                await trio.sleep(OUT_OF_DESCRIPTORS_S)
+            else:
+                clients.start_soon(self._attend, lab, Channel(connection))
+
+    async def _attend(self, lab: Lab, channel: Channel) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(closing(channel))
+            try:
+                operation, arguments = await channel.request()
+            except (ConnectionError, ValueError, LookupError, TypeError):
+                return
+            if operation == "down":
+                self._last_to_close.push(stack.pop_all())  # the hang-up tells that all is gone
+                self._going_down.set()
+                return
+            try:
+                await channel.send(*await self._perform(lab, channel, operation, arguments))
+            except Exception as group:
+                if lab.fabric._clock.failure:
+                    await trio.sleep_forever()  # the lab dies, and the client will read why
+                await channel.send(Kind.ERROR, _as_message(self._explain(group)))
+
+    async def _perform(
+        self, lab: Lab, channel: Channel, operation: str, arguments: dict[str, Any]
+    ) -> tuple[Kind, Any]:
+        async def stop_after(wait: Callable[[], Any]) -> None:
+            await wait()
+            nursery.cancel_scope.cancel()
+
+        ending: tuple[Kind, Any] = Kind.STOPPED, None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stop_after, channel.wait_for_hang_up)
+            nursery.start_soon(stop_after, self._going_down.wait)
+            ending = Kind.RESULT, await lab.perform(channel, operation, arguments)
+            nursery.cancel_scope.cancel()
+        await lab.finish(channel)
+        return ending
+
+    def _explain(self, group: Exception) -> MrcError:
+        if isinstance(error := _first(group), MrcError):
+            return error
+        with suppress(OSError), self._address.log_path.open("a") as log:
+            traceback.print_exception(group, file=log)
+            print(file=log)  # the log's last line is kept for a cause of death
+        return MrcError(
+            f"the command failed inside {self._address}: {error!r}. If mrc has changed since the "
+            f"lab started, restart the lab; otherwise report this with {self._address.log_path}"
+        )

@@ -1,0 +1,104 @@
+"""What `mrc top` shows: the rates of planes, links and QPs since the last look."""
+
+import itertools
+from collections import defaultdict
+from typing import Any
+
+from mrc_stack._fabric import Fabric
+from mrc_stack._qp import QueuePair
+from mrc_stack._telemetry import LinkStats, each_link_stats
+from mrc_stack._units import gbps
+
+FIRST_LOOK_S = 0.2
+MOST_LINKS, MOST_QPS, MOST_EVENTS = 64, 32, 16
+WORST_FIRST = ("ASSUMED_BAD", "DENIED", "SKIP", "GOOD")
+
+Data = dict[str, Any]
+
+
+def _lost(stats: LinkStats) -> int:
+    return stats.dropped + stats.fault_dropped + stats.wire_lost
+
+
+def _routes(qp: QueuePair) -> list[Data]:
+    """Many EVs share each route through the switches. It has the state of the worst."""
+    states = defaultdict(list)
+    for path in qp.paths:
+        states[path.plane, path.switches].append(path.state)
+    return [
+        {"plane": plane, "switches": switches, "state": min(each, key=WORST_FIRST.index)}
+        for (plane, switches), each in sorted(states.items())
+    ]
+
+
+class Meter:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric, self._engine, self._topology = fabric, fabric._engine, fabric._topology
+        self._time_ps, self._links, self._acked = self._counters()
+
+    def _counters(self) -> tuple[int, list[LinkStats], dict[QueuePair, int]]:
+        links = each_link_stats(self._engine, 0, len(self._topology.links))
+        qps = [qp for host in self._fabric.hosts for qp in host._qps.values()]
+        acked = {qp: stats.bytes_acked for qp in qps if (stats := qp.stats).packets}
+        return self._engine.now, links, acked
+
+    def read(self) -> Data:
+        """Counts are those since the last look; queues are as they stand."""
+        began_ps, links_before, acked_before = self._time_ps, self._links, self._acked
+        self._time_ps, self._links, self._acked = self._counters()
+        span_ps = self._time_ps - began_ps
+        links: list[Data] = [
+            {
+                "link": self._topology.link_name(link),
+                "gbps": round(gbps(now.bytes - before.bytes, span_ps), 3),
+                "queue_bytes": now.queue_bytes,
+                "trimmed": now.trimmed - before.trimmed,
+                "ecn_marked": now.ecn_marked - before.ecn_marked,
+                "lost": _lost(now) - _lost(before),
+            }
+            for link, (before, now) in enumerate(zip(links_before, self._links, strict=True))
+        ]
+        busy = [link for link in links if link["gbps"] or link["queue_bytes"] or link["lost"]]
+        busy.sort(key=lambda link: (-link["lost"], -link["trimmed"], -round(link["gbps"], -1)))
+        gained = {qp: acked - acked_before.get(qp, 0) for qp, acked in self._acked.items()}
+        latest = itertools.islice(reversed(self._fabric._log.events), MOST_EVENTS)
+        return {
+            "line_rate_gbps": self._engine.settings.link_rate / 1e9,
+            "planes": self._planes(links),
+            "links": busy[:MOST_LINKS],
+            "senders": [
+                self._sender(qp, gbps(gained[qp], span_ps)) for qp in list(gained)[:MOST_QPS]
+            ],
+            "events": [" ".join(str(event).split()) for event in latest][::-1],
+        }
+
+    def _planes(self, links: list[Data]) -> list[Data]:
+        """A plane's rate is what the hosts send into it."""
+        members = defaultdict(list)
+        for link in self._topology.links:
+            members[self._topology.cables[link // 2][1].plane].append(link)
+        planes = []
+        for plane, own in members.items():
+            inward = [links[n]["gbps"] for n in own if self._topology.ends(n)[0].role == "host"]
+            planes.append(
+                {"plane": plane, "gbps": round(sum(inward), 3)}
+                | {"queue_bytes": max(links[n]["queue_bytes"] for n in own)}
+                | {
+                    key: sum(links[n][key] for n in own)
+                    for key in ("trimmed", "ecn_marked", "lost")
+                }
+            )
+        return planes
+
+    def _sender(self, qp: QueuePair, goodput_gbps: float) -> Data:
+        stats = qp.stats
+        return {
+            "src": qp.host.name,
+            "dst": qp._attributes.peer,
+            "qpn": qp.qpn,
+            "goodput_gbps": round(goodput_gbps, 3),
+            "cwnd_bytes": stats.cwnd_bytes,
+            "rtt_us": stats.rtt_us,
+            "retransmits": stats.retransmits,
+            "paths": _routes(qp),
+        }

@@ -1,0 +1,56 @@
+"""Under sudo, files and windows belong to the user who typed the command."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+
+def invoker() -> pwd.struct_passwd | None:
+    """None unless we are root by way of sudo."""
+    with suppress(KeyError, ValueError):
+        if os.getuid() == 0 and (uid := int(os.environ["SUDO_UID"])):
+            return pwd.getpwuid(uid)
+    return None
+
+
+def home() -> Path:
+    return Path(user.pw_dir) if (user := invoker()) else Path.home()
+
+
+@contextmanager
+def as_invoker() -> Iterator[None]:
+    """Within it, files are made with that user's rights, and are theirs."""
+    if not (user := invoker()):
+        yield
+        return
+    group = os.getegid()
+    os.setegid(user.pw_gid)
+    os.seteuid(user.pw_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+
+
+def hand_over(path: Path) -> None:
+    """For a file that we have just made. Some file systems have no owners."""
+    if user := invoker():
+        with suppress(OSError):
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+
+
+def process_options() -> dict[str, Any]:
+    """What makes `subprocess.Popen` run a program as that user."""
+    if not (user := invoker()):
+        return {}
+    identity = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+    return {
+        "user": user.pw_uid,
+        "group": user.pw_gid,
+        "extra_groups": os.getgrouplist(user.pw_name, user.pw_gid),
+        "env": os.environ | identity,
+    }

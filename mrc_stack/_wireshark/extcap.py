@@ -1,0 +1,81 @@
+"""Puts the links of the labs that are up into Wireshark's list of interfaces.
+
+Wireshark runs this once for each interface whenever it starts, so it must load very little.
+"""
+
+import argparse
+import os
+import sys
+from contextlib import suppress
+
+from mrc_stack._errors import InputError, MrcError
+from mrc_stack._lab import client, recorder
+from mrc_stack._lab.address import Address, labs_up
+
+MOST_LISTED_LINKS = 128  # of a larger lab, the option `links` chooses
+PATIENCE_S = 2
+
+OPTIONS = """\
+arg {number=0}{call=--snaplen}{display=Bytes to keep of each frame}{type=unsigned}{default=0}\
+{tooltip=0 keeps whole frames; 256 keeps every header}
+"""
+LINKS_OPTION = """\
+arg {number=1}{call=--links}{display=Links}{type=string}\
+{tooltip=Such as h0:p3-leaf0, p3-spine1 or p3-*, with spaces between. Empty for all.}
+"""
+
+
+def _list_interfaces() -> None:
+    print("extcap {version=1.0}{display=MRC lab}")
+    for address in labs_up():
+        with suppress(MrcError):
+            links = client.ask(address, "links", PATIENCE_S)
+            value, display = f"mrc.{address.name}", f"MRC lab {address.name}"
+            print(f"interface {{value={value}}}{{display={display}, all links}}")
+            for link in links if len(links) <= MOST_LISTED_LINKS else ():
+                print(f"interface {{value={value}.{link}}}{{display={display}, {link}}}")
+
+
+def _capture(address: Address, links: list[str], options: argparse.Namespace) -> None:
+    # Wireshark waits for the pipe to open before it listens to any complaint.
+    fifo = os.open(options.fifo, os.O_WRONLY)
+    if options.extcap_capture_filter:
+        raise InputError("a lab takes no capture filter; choose links, or use a display filter")
+    tally = recorder.to_stream(address, links, options.snaplen, lambda _: fifo)
+    if tally.missed:
+        raise MrcError(
+            f"Wireshark did not keep up, and missed {tally.missed} frames; capture fewer links or "
+            "bytes, or start the lab with a larger --slowdown"
+        )
+
+
+def _answer(options: argparse.Namespace) -> None:
+    if options.extcap_interfaces or not options.extcap_interface:
+        _list_interfaces()
+        return
+    name, _, link = options.extcap_interface.removeprefix("mrc.").partition(".")
+    if options.extcap_dlts:
+        print("dlt {number=1}{name=EN10MB}{display=Ethernet}")
+    elif options.extcap_config:
+        print(OPTIONS if link else OPTIONS + LINKS_OPTION, end="")
+    elif options.capture:
+        _capture(Address(name), [link] if link else options.links.split(), options)
+    elif options.extcap_capture_filter:
+        print("A lab takes no capture filter")  # any output marks the filter as invalid
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    for flag in ("--extcap-interfaces", "--extcap-dlts", "--extcap-config", "--capture"):
+        parser.add_argument(flag, action="store_true")
+    for option in ("--extcap-interface", "--extcap-capture-filter", "--fifo", "--links"):
+        parser.add_argument(option, nargs="?", default="", const="")
+    parser.add_argument("--snaplen", type=int)
+    try:
+        _answer(parser.parse_known_args()[0])
+    except MrcError as error:
+        sys.exit(f"mrc: {error}")
+
+
+if __name__ == "__main__":
+    main()

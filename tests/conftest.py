@@ -54,3 +54,12 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_lab_of_the_users(tmp_path_factory):
+    """Commands use a lab if one is up, and a test must not find the developer's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MRC_RUNTIME_DIR", str(tmp_path_factory.mktemp("labs")))
+        patch.delenv("MRC_LAB", raising=False)
+        yield

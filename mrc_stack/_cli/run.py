@@ -9,6 +9,7 @@ from mrc_stack._cli import summary
 from mrc_stack._cli.exports import CsvOption, Exports, ReportOption
 from mrc_stack._cli.options import Overrides, with_fabric_options
 from mrc_stack._cli.output import JsonOption, console, print_json, table
+from mrc_stack._cli.place import NameOption, run_scenario_on_lab
 from mrc_stack._cli.progress import progress_bar
 from mrc_stack._errors import InputError
 
@@ -49,6 +50,8 @@ def run(
     snaplen: Annotated[int | None, typer.Option(help="Keep this much of each frame.")] = None,
     report: ReportOption = None,
     csv: CsvOption = None,
+    lab: Annotated[bool, typer.Option("--lab", help="Run it on the lab.")] = False,
+    name: NameOption = None,
     overrides: Overrides,
 ) -> None:
     """Run a scenario. Fabric options override its file."""
@@ -68,5 +71,9 @@ def run(
     exports = Exports(report, csv)
     with exports.checked([pcap], inputs=[locate(scenario), overrides.get("path_policy")]):
         with progress_bar(summary.printable(loaded.name)) as on_progress:
-            result = trio.run(run_alone, loaded, overrides, RunOptions(pcap, snaplen, on_progress))
+            options = RunOptions(pcap, snaplen, on_progress)
+            if lab or name is not None:
+                result = run_scenario_on_lab(name, loaded, overrides, options)
+            else:
+                result = trio.run(run_alone, loaded, overrides, options)
         exports.finish(result, as_json, _print_result)

@@ -1,0 +1,138 @@
+"""The lab, driven from the command line."""
+
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from subprocess import PIPE, Popen, run
+
+import pytest
+import tshark
+from machine import Leftovers, unprivileged
+
+MRC = (sys.executable, "-m", "mrc_stack")
+EXTCAP = (sys.executable, "-m", "mrc_stack._wireshark.extcap")
+WRITE = ("write-bw", "h0", "h2", "-n", "5")
+
+
+class User:
+    def __init__(self, folder):
+        self.folder, self.leftovers = folder, Leftovers()
+        self.options = {"env": self.leftovers.env | {"MRC_RUNTIME_DIR": str(folder)}, "cwd": folder}
+
+    def __call__(self, *words, status=0, program=MRC):
+        argv = [*program, *words]
+        done = run(argv, capture_output=True, text=True, timeout=60, **self.options)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout + done.stderr * bool(status)
+
+    @contextmanager
+    def start(self, *words):
+        with Popen([*MRC, *words], stdout=PIPE, stderr=PIPE, **self.options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def status(self):
+        return json.loads(self("status", "--json"))
+
+
+@pytest.fixture(scope="module")
+def mrc(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("lab"))
+    user("up")
+    yield user
+    user("down")
+    assert user.leftovers.find() == []
+
+
+def test_the_control_socket_is_its_owners_alone(mrc):
+    (socket,) = mrc.folder.glob("*/default.sock")
+    assert (socket.stat().st_mode | socket.parent.stat().st_mode) & 0o077 == 0
+
+
+def test_an_idle_lab_uses_no_cpu(mrc):
+    mrc(*WRITE)
+    stat = Path(f"/proc/{mrc.status()['pid']}/stat")
+    time.sleep(0.3)
+    before = stat.read_text().split()[13:15]
+    time.sleep(0.5)
+    assert stat.read_text().split()[13:15] == before
+
+
+def test_a_second_lab_that_died_is_reported_and_starts_again(mrc):
+    pid = json.loads(mrc("up", "--name", "b", "--planes", "1", "--json"))["pid"]
+    os.kill(pid, signal.SIGKILL)
+    assert "the lab b died" in mrc("status", "--name", "b", status=3)
+    mrc("up", "--name", "b", "--planes", "1")
+    mrc("down", "--name", "b")
+    assert "the lab b is not up" in mrc("status", "--name", "b", status=2)
+    assert mrc.status()["fabric"]["planes"] == 8
+
+
+def test_a_scenario_on_the_lab_outlasts_a_link_that_the_kernel_takes_down(mrc):
+    link = ("exec", "p3-spine1", "--", "ip", "link", "set", "dev", "p3-leaf0")
+    with mrc.start("run", "single-flow", "--lab", "--json") as scenario:
+        while "scenario" not in mrc.status()["running"]:
+            assert scenario.poll() is None, scenario.stderr.read()
+        mrc(*link, "down")
+        result = json.loads(scenario.communicate(timeout=60)[0])
+    mrc(*link, "up")
+    assert result["flows"][0]["verified"]
+    assert result["totals"]["wire_lost"] > 0
+
+
+def test_a_capture_holds_each_frame_once_and_names_the_hosts(mrc):
+    with mrc.start("capture", "-w", "all.pcapng") as capture:
+        assert b"Capturing" in capture.stderr.readline()
+        before = mrc.status()["totals"]["frames"]
+        mrc(*WRITE)
+        frames = mrc.status()["totals"]["frames"] - before
+        capture.terminate()
+        assert capture.wait(10) == 0
+    lines = tshark.run(mrc.folder / "all.pcapng", "-Nn").splitlines()
+    assert len(lines) == frames
+    assert " h0 " in lines[0]
+
+
+def test_a_stalled_viewer_does_not_hold_up_the_lab_and_its_misses_are_counted(mrc):
+    with mrc.start("capture", "-w", "-") as capture:
+        capture.stderr.readline()
+        mrc("write-bw", "h0", "h2", "-n", "400")
+        capture.terminate()
+        assert capture.wait(10) == 0
+        assert b"did not keep up, and missed" in capture.stderr.read()
+
+
+def test_a_capture_of_an_idle_lab_ends_when_its_pipe_closes(mrc):
+    with mrc.start("capture", "-w", "-") as capture:
+        capture.stdout.read(4)
+        capture.stdout.close()
+        assert capture.wait(10) == 0
+        assert b"closed the pipe" in capture.stderr.read()
+
+
+def test_a_full_disk_and_an_unknown_node_each_get_a_message(mrc):
+    assert "No space left" in mrc("capture", "-w", "/dev/full", status=1)
+    assert "unknown node 'h9'" in mrc("exec", "h9", "--", "true", status=2)
+    assert mrc.status()["running"] == []
+
+
+def test_the_extcap_lists_the_links(mrc):
+    assert "{value=mrc.default.h0:p3-leaf0}" in mrc("--extcap-interfaces", program=EXTCAP)
+
+
+@pytest.mark.parametrize("sniffer", ["tcpdump -n", "dumpcap -w seen.pcapng"])
+def test_sniffers_see_live_frames_without_root(tmp_path, sniffer):
+    script = f"""mrc() {{ "$0" -m mrc_stack "$@"; }}
+        mrc up --planes 1; trap 'mrc down' EXIT
+        mrc write-bw h0 h2 --run_infinitely > /dev/null &
+        mrc exec h0 -- timeout 20 {sniffer} -c 3 -i p0-leaf0"""
+    user = User(tmp_path)
+    user(program=unprivileged(["sh", "-ec", script, sys.executable]))
+    assert user.leftovers.find() == []

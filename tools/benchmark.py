@@ -44,8 +44,10 @@ PACKET = 4096
 SYSTEM_PYTHON = "/usr/bin/python3"
 
 # In namespaces of its own, and without the step in which it raises the machine's limits.
+# STP keeps the loops of the topology from starting a broadcast storm; nothing waits for it.
 MININET = """
 import json, sys
+from functools import partial
 from mininet.net import Mininet
 from mininet.nodelib import LinuxBridge
 from mininet.topo import Topo
@@ -55,7 +57,7 @@ names = [topo.addHost(f"h{i}") if role == "host" else topo.addSwitch(f"s{i}") fo
 for a, b in cables:
     topo.addLink(names[a], names[b])
 Mininet.inited = True
-net = Mininet(topo, switch=LinuxBridge, controller=None)
+net = Mininet(topo, switch=partial(LinuxBridge, stp=True), controller=None)
 net.start()
 net.stop()
 """  # noqa: E501

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 _Noreturn void out_of_memory(void)
 {
@@ -24,4 +25,12 @@ void *reallocate(void *memory, size_t count, size_t size)
     if (!moved)
         out_of_memory();
     return moved;
+}
+
+void prefer_huge_pages(void *memory, size_t size)
+{
+    const size_t huge_page = 2 << 20;
+    const size_t before = -(uintptr_t)memory % huge_page;
+    if (size >= before + huge_page)
+        madvise((char *)memory + before, (size - before) / huge_page * huge_page, MADV_HUGEPAGE);
 }

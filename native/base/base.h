@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define NEVER INT64_MAX
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
@@ -13,6 +14,8 @@
 /* Zeroed memory. Python refuses a fabric that cannot fit, so running out ends the process. */
 void *allocate(size_t count, size_t size);
 void *reallocate(void *memory, size_t count, size_t size);
+/* For what a large fabric touches all over, and would otherwise spend its time on TLB misses. */
+void prefer_huge_pages(void *memory, size_t size);
 _Noreturn void out_of_memory(void);
 
 /* Returns `items`, moved if need be so that it holds `needed` of them. */
@@ -22,6 +25,15 @@ static inline void *reserve(void *items, uint32_t *capacity, uint32_t needed, si
         return items;
     *capacity = MAX(needed, MAX(2 * *capacity, 8));
     return reallocate(items, *capacity, size);
+}
+
+/* Always inlined: gcc drops calls to a function that does nothing but prefetch. */
+static ALWAYS_INLINE void prefetch(const void *start, size_t size)
+{
+    enum { CACHE_LINE = 64 };
+    for (size_t offset = 0; offset < size; offset += CACHE_LINE)
+        __builtin_prefetch((const char *)start + offset);
+    __builtin_prefetch((const char *)start + size - 1);
 }
 
 static inline uint32_t power_of_two_at_least(uint32_t value)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { SLAB_BYTES = 4 << 20, SLAB_FRAMES = SLAB_BYTES / sizeof(struct frame) };
+enum { SLAB_BYTES = 4 << 20 };
 
 static const size_t BATCH_BYTES = FRAME_BATCH * sizeof(void *);
 
@@ -20,46 +20,49 @@ void frame_pool_free(struct frame_pool *pool)
         munmap(pool->slabs[slab], SLAB_BYTES);
     }
     free((void *)pool->slabs);
-    free((void *)pool->spare);
+    for (unsigned size = 0; size < FRAME_SIZES; size++)
+        free((void *)pool->stores[size].spare);
 }
 
-static void add_slab(struct frame_pool *pool)
+static void add_slab(struct frame_pool *pool, enum frame_size size)
 {
-    struct frame *slab =
-        mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct frame_store *store = &pool->stores[size];
+    const size_t stride = sizeof(struct frame) + frame_capacity(size);
+    char *slab = mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (slab == MAP_FAILED)
         out_of_memory();
-    /* With a frame to a page, a large fabric would spend its time on TLB misses. */
-    madvise(slab, SLAB_BYTES, MADV_HUGEPAGE);
+    if (store->made)
+        prefer_huge_pages(slab, SLAB_BYTES);
     pool->slabs = (void **)reserve((void *)pool->slabs, &pool->slab_capacity, pool->slab_count + 1,
                                    sizeof(void *));
     pool->slabs[pool->slab_count++] = slab;
-    pool->spare = (struct frame **)reserve((void *)pool->spare, &pool->spare_capacity,
-                                           pool->slab_count * SLAB_FRAMES, sizeof(void *));
-    for (uint32_t index = SLAB_FRAMES; index--;)
-        pool->spare[pool->spare_count++] = &slab[index];
+    store->made += SLAB_BYTES / stride;
+    store->spare = (struct frame **)reserve((void *)store->spare, &store->capacity, store->made,
+                                            sizeof(void *));
+    for (size_t index = SLAB_BYTES / stride; index--;)
+        store->spare[store->count++] = (struct frame *)(slab + index * stride);
 }
 
-void frame_cache_refill(struct frame_cache *cache)
+void frame_cache_refill(struct frame_cache *cache, enum frame_size size)
 {
-    struct frame_pool *pool = cache->pool;
-    pthread_mutex_lock(&pool->lock);
-    if (pool->spare_count < FRAME_BATCH)
-        add_slab(pool);
-    pool->spare_count -= FRAME_BATCH;
-    memcpy((void *)cache->spare, (void *)&pool->spare[pool->spare_count], BATCH_BYTES);
-    pthread_mutex_unlock(&pool->lock);
-    cache->count = FRAME_BATCH;
+    struct frame_store *store = &cache->pool->stores[size];
+    pthread_mutex_lock(&cache->pool->lock);
+    if (store->count < FRAME_BATCH)
+        add_slab(cache->pool, size);
+    store->count -= FRAME_BATCH;
+    memcpy((void *)cache->spare[size], (void *)&store->spare[store->count], BATCH_BYTES);
+    pthread_mutex_unlock(&cache->pool->lock);
+    cache->count[size] = FRAME_BATCH;
 }
 
-void frame_cache_spill(struct frame_cache *cache)
+void frame_cache_spill(struct frame_cache *cache, enum frame_size size)
 {
-    struct frame_pool *pool = cache->pool;
-    pthread_mutex_lock(&pool->lock);
-    memcpy((void *)&pool->spare[pool->spare_count], (void *)cache->spare, BATCH_BYTES);
-    pool->spare_count += FRAME_BATCH;
-    pthread_mutex_unlock(&pool->lock);
+    struct frame_store *store = &cache->pool->stores[size];
+    pthread_mutex_lock(&cache->pool->lock);
+    memcpy((void *)&store->spare[store->count], (void *)cache->spare[size], BATCH_BYTES);
+    store->count += FRAME_BATCH;
+    pthread_mutex_unlock(&cache->pool->lock);
     /* The frames freed last stay: they are the ones still in the CPU's cache. */
-    memcpy((void *)cache->spare, (void *)&cache->spare[FRAME_BATCH], BATCH_BYTES);
-    cache->count = FRAME_BATCH;
+    memcpy((void *)cache->spare[size], (void *)&cache->spare[size][FRAME_BATCH], BATCH_BYTES);
+    cache->count[size] = FRAME_BATCH;
 }

@@ -5,19 +5,34 @@
 
 #include <pthread.h>
 
+/* Control packets get small frames, so that those in flight lie close together. */
+enum frame_size { FRAME_SMALL, FRAME_FULL, FRAME_SIZES };
+
+enum { SMALL_FRAME_BYTES = 280, FULL_FRAME_BYTES = MRC_MAX_FRAME + 24 };
+
 struct frame {
     struct frame *next;
     mrc_time time; /* of its arrival, while it is on a link */
+    /* Its last eight bytes, which lie a page away from the rest that a switch reads. They are
+     * still its last while `length` equals `ending_length`. */
+    uint64_t ending;
+    uint32_t ending_length;
     uint32_t length;
     uint16_t ingress; /* the port by which it entered the switch that holds it */
     uint8_t queue;    /* where it waits to leave */
+    uint8_t size;     /* a frame_size */
     bool crossed;     /* another program has already sent it over the veth */
-    _Alignas(8) uint8_t bytes[MRC_MAX_FRAME];
-    uint8_t padding[40];
+    _Alignas(8) uint8_t bytes[];
 };
 
 /* An odd number of cache lines, so that the headers of many frames fall into different sets. */
-_Static_assert(sizeof(struct frame) == 4544, "71 cache lines");
+_Static_assert((sizeof(struct frame) + SMALL_FRAME_BYTES) % 128 == 64, "odd");
+_Static_assert((sizeof(struct frame) + FULL_FRAME_BYTES) % 128 == 64, "odd");
+
+static inline uint32_t frame_capacity(enum frame_size size)
+{
+    return size == FRAME_SMALL ? SMALL_FRAME_BYTES : FULL_FRAME_BYTES;
+}
 
 /* Frames share slabs, so AddressSanitizer has to be told which bytes are not to be touched. */
 #ifdef MRC_ASAN
@@ -29,8 +44,7 @@ _Static_assert(sizeof(struct frame) == 4544, "71 cache lines");
 
 static inline void frame_forbid_from(struct frame *frame, uint32_t offset)
 {
-    ASAN_POISON_MEMORY_REGION(frame->bytes + offset,
-                              MRC_MAX_FRAME + sizeof frame->padding - offset);
+    ASAN_POISON_MEMORY_REGION(frame->bytes + offset, frame_capacity(frame->size) - offset);
 }
 
 struct frame_list {
@@ -55,38 +69,43 @@ static inline struct frame *frame_take(struct frame_list *list)
 /* Owns every frame. Threads reach it through a cache each, a batch at a time. */
 struct frame_pool {
     pthread_mutex_t lock;
-    struct frame **spare;
+    struct frame_store {
+        struct frame **spare;
+        uint32_t count, capacity, made;
+    } stores[FRAME_SIZES];
     void **slabs;
-    uint32_t spare_count, spare_capacity, slab_count, slab_capacity;
+    uint32_t slab_count, slab_capacity;
 };
 
 enum { FRAME_BATCH = 128 };
 
 struct frame_cache {
     struct frame_pool *pool;
-    uint32_t count;
-    struct frame *spare[2 * FRAME_BATCH];
+    uint32_t count[FRAME_SIZES];
+    struct frame *spare[FRAME_SIZES][2 * FRAME_BATCH];
 };
 
 void frame_pool_init(struct frame_pool *pool);
 void frame_pool_free(struct frame_pool *pool);
-void frame_cache_refill(struct frame_cache *cache);
-void frame_cache_spill(struct frame_cache *cache);
+void frame_cache_refill(struct frame_cache *cache, enum frame_size size);
+void frame_cache_spill(struct frame_cache *cache, enum frame_size size);
 
-static inline struct frame *frame_new(struct frame_cache *cache)
+static inline struct frame *frame_new(struct frame_cache *cache, enum frame_size size)
 {
-    if (!cache->count)
-        frame_cache_refill(cache);
-    struct frame *frame = cache->spare[--cache->count];
+    if (!cache->count[size])
+        frame_cache_refill(cache, size);
+    struct frame *frame = cache->spare[size][--cache->count[size]];
+    frame->size = size;
+    frame->ending_length = 0;
     frame->crossed = false;
-    ASAN_UNPOISON_MEMORY_REGION(frame->bytes, MRC_MAX_FRAME);
+    ASAN_UNPOISON_MEMORY_REGION(frame->bytes, frame_capacity(size));
     return frame;
 }
 
 static inline struct frame *frame_from(struct frame_cache *cache, const uint8_t *bytes,
                                        uint32_t length)
 {
-    struct frame *frame = frame_new(cache);
+    struct frame *frame = frame_new(cache, length > SMALL_FRAME_BYTES ? FRAME_FULL : FRAME_SMALL);
     memcpy(frame->bytes, bytes, length);
     frame->length = length;
     return frame;
@@ -94,8 +113,9 @@ static inline struct frame *frame_from(struct frame_cache *cache, const uint8_t 
 
 static inline void frame_free(struct frame_cache *cache, struct frame *frame)
 {
-    if (cache->count == 2 * FRAME_BATCH)
-        frame_cache_spill(cache);
+    const enum frame_size size = frame->size;
+    if (cache->count[size] == 2 * FRAME_BATCH)
+        frame_cache_spill(cache, size);
     frame_forbid_from(frame, 0);
-    cache->spare[cache->count++] = frame;
+    cache->spare[size][cache->count[size]++] = frame;
 }

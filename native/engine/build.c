@@ -67,6 +67,7 @@ struct engine *mrc_engine_create(const struct mrc_config *config, const struct m
     engine->config.host_leaf = host_leaf;
     engine->link_count = 2 * config->cable_count;
     engine->links = allocate(engine->link_count, sizeof *engine->links);
+    prefer_huge_pages(engine->links, engine->link_count * sizeof *engine->links);
     engine->nodes = allocate(config->node_count, sizeof *engine->nodes);
     engine->running = (struct node **)allocate(config->node_count, sizeof(void *));
     engine->receivers = (struct node **)allocate(config->node_count, sizeof(void *));

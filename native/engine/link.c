@@ -17,11 +17,29 @@ void link_impair(struct link *link, const struct mrc_impairment *impairment)
                      impairment->extra_ps || impairment->jitter_ps;
 }
 
+static inline uint64_t word_at(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return le64toh(word);
+}
+
+/* Switches change only the first bytes of a frame, or else its length. */
+static uint64_t ending_of(struct frame *frame)
+{
+    if (frame->ending_length != frame->length || frame->length < SMALL_FRAME_BYTES) {
+        frame->ending = word_at(frame->bytes + frame->length - 8);
+        frame->ending_length = frame->length;
+    }
+    return frame->ending;
+}
+
 static void post(struct link *link, struct frame *frame, mrc_time arrival)
 {
     if (!link->outbox.head && !link->awaits_wire)
         node_note_sent(link->from, link);
     frame->time = arrival;
+    ending_of(frame); /* while a new frame is still in the cache */
     frame_append(&link->outbox, frame);
 }
 
@@ -44,6 +62,7 @@ static void transmit_troubled(struct link *link, const struct mrc_config *config
     if (random_chance(&link->random, fault->corruption)) {
         uint32_t bit = random_below(&link->random, frame->length * 8);
         frame->bytes[bit / 8] ^= 1 << bit % 8;
+        frame->ending_length = 0;
         link->corrupted++;
     }
     arrival += fault->extra_ps;
@@ -85,13 +104,6 @@ void link_deliver(struct link *link, struct frame *frame)
         timers_set(&link->to->timers, &link->arrival, frame->time);
 }
 
-static inline uint64_t word_at(const uint8_t *at)
-{
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return le64toh(word);
-}
-
 static inline uint64_t absorb(uint64_t hash, uint64_t word)
 {
     hash = (hash ^ word) * 0x9E3779B97F4A7C15;
@@ -100,12 +112,12 @@ static inline uint64_t absorb(uint64_t hash, uint64_t word)
 
 /* The frame's time, length, headers and last bytes. Those hold the iCRC, and so the payload.
  * It shows that two runs differ; it is no defence against someone who wants them to look alike. */
-static uint64_t digest_frame(uint64_t digest, const struct frame *frame)
+static uint64_t digest_frame(uint64_t digest, struct frame *frame)
 {
     const uint8_t *at = frame->bytes;
     const uint8_t *end = at + MIN(frame->length, LINK_DIGEST_BYTES);
     uint64_t even = absorb(1, (uint64_t)frame->time);
-    uint64_t odd = absorb(frame->length, word_at(frame->bytes + frame->length - 8));
+    uint64_t odd = absorb(frame->length, ending_of(frame));
     for (; at + 16 <= end; at += 16) {
         even = absorb(even, word_at(at));
         odd = absorb(odd, word_at(at + 8));

@@ -9,7 +9,7 @@
 
 struct node;
 
-enum { LINK_DIGEST_BYTES = 224 }; /* the longest header stack, rounded up */
+enum { LINK_DIGEST_BYTES = 216 }; /* the longest header stack, rounded up */
 
 struct link {
     /* The sender's. */

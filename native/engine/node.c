@@ -7,7 +7,6 @@
 
 /* At one instant: frames leave, then frames arrive, each by port, and then timers fire. */
 enum { RANK_DEPARTURE = 0, RANK_ARRIVAL = 1 << 16, RANK_DEVICE = 2 << 16, RANK_FLOW };
-enum { CACHE_LINE = 64 };
 
 void node_init(struct node *node)
 {
@@ -56,13 +55,7 @@ static void depart(struct node *node, unsigned port, mrc_time now)
         timers_set(&node->timers, &link->departure, more ? link->busy_until : NEVER);
 }
 
-static void prefetch(const void *start, size_t size)
-{
-    for (size_t offset = 0; offset < size; offset += CACHE_LINE)
-        __builtin_prefetch((const char *)start + offset);
-}
-
-static void prefetch_frame(const struct frame *frame)
+static ALWAYS_INLINE void prefetch_frame(const struct frame *frame)
 {
     if (frame)
         prefetch(frame, offsetof(struct frame, bytes) + LINK_DIGEST_BYTES);
@@ -75,10 +68,8 @@ static void arrive(struct node *node, unsigned port, mrc_time now)
     struct frame *frame = link_receive(link, device->config);
     const struct frame *next = link->inbox.head;
     timers_set(&node->timers, &link->arrival, next ? next->time : NEVER);
-    if (next) {
-        __builtin_prefetch(next->bytes + next->length - 1);
+    if (next)
         prefetch_frame(next->next);
-    }
     if (!device->flow || !flow_handle_frame(device, port, frame, now))
         device->ops->handle_frame(device, port, frame, now);
 }
@@ -103,30 +94,46 @@ static void follow_deadline(struct node *node)
         follow(node, &node->flow_timer, timers_next(&node->device->flow->timers));
 }
 
-/* Each pass asks for what the next will read, for every port at once, so that the misses overlap.
+static struct link *link_of(const struct node *node, uint32_t place)
+{
+    uint32_t rank = node->timers.heap[place].rank;
+    return rank >= RANK_ARRIVAL && rank < RANK_DEVICE ? node->ports[rank - RANK_ARRIVAL].in : NULL;
+}
+
+static ALWAYS_INLINE void prefetch_outputs(const struct node *node)
+{
+    const struct egress *ports = node->device->ports;
+    for (uint32_t port = 0; port < node->device->port_count; port++) {
+        prefetch(node->ports[port].out, offsetof(struct link, to));
+        prefetch(&ports[port], offsetof(struct egress, queues[QUEUE_DATA + 1]));
+    }
+    for (uint32_t port = 0; port < node->device->port_count; port++) {
+        if (ports[port].backlog) {
+            __builtin_prefetch(ports[port].queues[QUEUE_CONTROL].frames.head);
+            __builtin_prefetch(ports[port].queues[QUEUE_DATA].frames.head);
+            __builtin_prefetch(ports[port].queues[QUEUE_DATA].frames.tail);
+        }
+    }
+}
+
+/* Each pass asks for what the next will read, on every busy link at once, so that misses overlap.
  */
 void node_prefetch(const struct node *node)
 {
-    const uint32_t ports = node->device->port_count;
-    if (node->timers.count < ports / 4)
-        return;
-    for (uint32_t port = 0; port < ports; port++) {
-        prefetch(&node->ports[port].in->to,
-                 offsetof(struct link, last_stray) - offsetof(struct link, to));
-        prefetch(node->ports[port].out, offsetof(struct link, to));
-        prefetch(&node->device->ports[port], offsetof(struct egress, queues[QUEUE_DATA + 1]));
-    }
-    for (uint32_t port = 0; port < ports; port++) {
-        prefetch_frame(node->ports[port].in->inbox.head);
-        __builtin_prefetch(node->device->ports[port].queues[QUEUE_DATA].frames.head);
-    }
-    for (uint32_t port = 0; port < ports; port++) {
-        const struct frame *first = node->ports[port].in->inbox.head;
-        if (first) {
-            __builtin_prefetch(first->bytes + first->length - 1);
-            prefetch_frame(first->next);
-        }
-    }
+    const size_t receiving_bytes = offsetof(struct link, last_stray) - offsetof(struct link, to);
+    const uint32_t count = node->timers.count;
+    prefetch(node->timers.heap, (count + 1) * sizeof *node->timers.heap);
+    for (uint32_t place = 1; place <= count; place++)
+        if (link_of(node, place))
+            prefetch(&link_of(node, place)->to, receiving_bytes);
+    for (uint32_t place = 1; place <= count; place++)
+        if (link_of(node, place))
+            prefetch_frame(link_of(node, place)->inbox.head);
+    for (uint32_t place = 1; place <= count; place++)
+        if (link_of(node, place))
+            prefetch_frame(link_of(node, place)->inbox.head->next);
+    if (count >= node->device->port_count / 4)
+        prefetch_outputs(node);
 }
 
 void node_run(struct node *node, struct frame_cache *frames, mrc_time end)

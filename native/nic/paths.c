@@ -153,6 +153,7 @@ bool paths_blame(struct paths *paths, struct path *path, mrc_time sent_ps, mrc_t
 {
     struct plane_paths *plane = &paths->planes[path->view.plane];
     path->losses++;
+    paths->has_lost = true;
     if (!works(path->state) || sent_ps < path->since_ps)
         return false;
     path->losses_in_row += path->losses_in_row < UINT8_MAX;

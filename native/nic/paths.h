@@ -32,6 +32,7 @@ struct paths {
     uint16_t open;    /* planes that are up at both ends */
     uint16_t owed;    /* planes yet to have their packet in this round */
     uint8_t next_plane, next_spare_plane;
+    bool has_lost; /* any packet, ever */
     struct plane_paths planes[MRC_MAX_PLANES];
 };
 
@@ -73,6 +74,8 @@ static inline struct route path_route(const struct qp *qp, const struct path *pa
 
 static inline void paths_on_delivery(struct paths *paths, struct path *path)
 {
+    if (!paths->has_lost) /* then the path's own memory need not be fetched */
+        return;
     path->losses_in_row = 0;
     paths->planes[path->view.plane].losses_in_row = 0;
 }

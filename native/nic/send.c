@@ -77,7 +77,8 @@ struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route 
     if (config->routing < MRC_ROUTING_ECMP || route.by_spine)
         encapsulate(nic, packet, route, segments);
 
-    struct frame *frame = frame_new(nic->device.frames);
+    struct frame *frame =
+        frame_new(nic->device.frames, packet->payload_length ? FRAME_FULL : FRAME_SMALL);
     frame->queue = (uint8_t)queue;
     struct draft draft = {frame, packet_emit(packet, frame->bytes), route.plane};
     packet->srh.segments = NULL;

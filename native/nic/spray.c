@@ -79,6 +79,7 @@ static struct pick pick_in_plane(struct paths *paths, struct plane_paths *plane,
             pick = ask_policy(paths, offered, others, now);
     }
     turn_past(paths, plane, pick.path);
+    prefetch(plane->ring[plane->next], offsetof(struct path, since_ps));
     return pick;
 }
 

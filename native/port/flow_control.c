@@ -59,7 +59,7 @@ static struct frame *link_local_frame(struct device *device, unsigned number, mr
 {
     const struct flow *flow = device->flow;
     const uint32_t plane = (flow->usid & USID_ROLE) == USID_HOST ? number : flow->usid >> 8 & 0xF;
-    struct frame *frame = frame_new(device->frames);
+    struct frame *frame = frame_new(device->frames, FRAME_SMALL);
     frame->length = LINK_LOCAL_BYTES;
     memset(frame->bytes, 0, LINK_LOCAL_BYTES);
     mac_of_port(frame->bytes, plane, device->ports[number].neighbour);

@@ -152,7 +152,7 @@ static uint32_t read_some(struct crossing *crossing, uint32_t wanted)
     struct messages messages;
     struct frame *frames[MAX_BATCH];
     for (uint32_t index = 0; index < wanted; index++) {
-        frames[index] = frame_new(crossing->frames);
+        frames[index] = frame_new(crossing->frames, FRAME_FULL);
         describe(&messages, index, frames[index], MRC_MAX_FRAME);
     }
     int socket = crossing->veth->sockets[crossing->receiver->index].fd;

@@ -38,12 +38,31 @@ static uint8_t window_penalty(const struct qp *qp, mrc_time now)
     return share > 0 ? (uint8_t)(MAX_PENALTY * MIN(share, 1.0)) : 0;
 }
 
+/* A SACK that a packet calls for goes back the way it came. Routine ones would then settle on one
+ * or two planes, and slow the data that flows the other way, so they take the working planes in
+ * turn. */
+static struct route sack_route(struct qp *qp, struct trigger trigger)
+{
+    struct responder *responder = qp->responder;
+    const struct mrc_packet *request = trigger.request;
+    struct route route = nic_mirror(qp->nic, request, trigger.port);
+    const uint32_t planes = responder->heard & qp_open_planes(qp);
+    if (!planes || request->bth.opcode == OP_PROBE || request->bth.a || request->bth.rtx ||
+        packet_is_marked(request))
+        return route;
+    route.plane = next_bit(planes, responder->next_plane);
+    route.ev = ev_make(route.plane, ev_variant(responder->arrival_ev[route.plane]));
+    responder->next_plane = (uint8_t)(route.plane + 1);
+    responder->heard &= ~(1U << route.plane);
+    return route;
+}
+
 void reply_sack(struct qp *qp, struct trigger trigger)
 {
     struct responder *responder = qp->responder;
     const struct mrc_packet *request = trigger.request;
     const psn_t cack = responder->cack_psn;
-    struct route route = nic_mirror(qp->nic, request, trigger.port);
+    struct route route = sack_route(qp, trigger);
     struct mrc_packet sack = reliability_reply(qp, OP_SACK, trigger, route);
     psn_t base = cack; /* a probe is after the oldest holes */
     if (request->bth.opcode == OP_PROBE) {

@@ -5,10 +5,6 @@
 
 #include <stdlib.h>
 
-/* Every fourth packet draws a SACK, and the planes take turns, so the same two planes would carry
- * all the feedback for good. An occasional ack request moves the responder's count along. */
-enum { ASK_ONE_IN = 32 };
-
 static void stamp(const struct qp *qp, struct mrc_packet *packet, mrc_time now)
 {
     if (!qp->attr.timestamps)
@@ -110,14 +106,13 @@ static bool windows_allow(const struct requester *requester, psn_t psn)
 }
 
 /* §7.5.2: there is no delayed-SACK timer, so ask whenever we may be about to fall silent. */
-static bool should_ask(struct qp *qp, psn_t psn)
+static bool should_ask(const struct qp *qp, psn_t psn)
 {
     const struct requester *requester = qp->requester;
     const struct nscc *cc = &requester->cc;
     return cc->cwnd - (double)requester->flight.inflight < cc->mtu ||
            cc->cwnd < qp->attr.sack_threshold_bytes || psn == window_end(requester) ||
-           scheduler_wait_packets(qp) * cc->mtu > cc->max_wnd / 2 ||
-           random_below(&qp->random, ASK_ONE_IN) == 0;
+           scheduler_wait_packets(qp) * cc->mtu > cc->max_wnd / 2;
 }
 
 enum send_outcome requester_poll_send(struct qp *qp, uint16_t room, mrc_time now)

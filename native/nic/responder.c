@@ -140,6 +140,8 @@ static void handle_new(struct qp *qp, struct trigger trigger, psn_t psn)
 {
     struct responder *responder = qp->responder;
     const psn_t cack_before = responder->cack_psn;
+    responder->arrival_ev[trigger.port] = packet_ev(trigger.request);
+    responder->heard |= 1U << trigger.port;
     record(qp, trigger.request, psn, place(qp, trigger.request, trigger.now));
     bool ack_owed = advance(qp, trigger.now);
     if (qp->state != MRC_QP_ERROR && sack_is_due(qp, trigger.request))

@@ -19,6 +19,9 @@ struct responder {
     uint8_t nak_syndrome; /* once it has failed: about cack_psn + 1 */
     bool reported_fatal;
     uint32_t last_ack_ev, detours;
+    uint32_t arrival_ev[MRC_MAX_PLANES]; /* of the latest write on each plane */
+    uint16_t heard;                      /* planes with a write since their last routine SACK */
+    uint8_t next_plane;
     uint32_t mask; /* a PSN's slot is psn & mask */
     uint64_t arrived[MRC_MAX_MPR * 128 / 64];
     struct slot slots[];

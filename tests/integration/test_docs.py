@@ -31,7 +31,7 @@ def test_the_commands_on_a_page_succeed(page, tmp_path):
         environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HOME": home,
-            "XDG_RUNTIME_DIR": home,
+            "MRC_RUNTIME_DIR": home,
         }
         options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
         script = "".join(blocks(page, "sh"))

@@ -49,11 +49,12 @@ async def test_planes_are_loaded_evenly_and_each_ev_keeps_to_its_own(fabric):
 @ONE_RING
 async def test_every_round_uses_each_ev_once_and_the_order_changes_now_and_then(fabric):
     nic = Nic(fabric)
-    for _ in range(280):
+    for _ in range(540):
         nic.post(0)
-    used = evs(await nic.listen(10))
-    rounds = {tuple(used[start : start + 4]) for start in range(0, 280, 4)}
-    assert [len(set(order)) for order in rounds] == [4, 4]
+    used = evs(await nic.listen(14))
+    rounds = {tuple(used[start : start + 4]) for start in range(0, 540, 4)}
+    assert {len(set(order)) for order in rounds} == {4}
+    assert len(rounds) in (2, 3)  # two shuffles, of which one may leave the order as it was
 
 
 @ONE_RING

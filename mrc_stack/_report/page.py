@@ -151,8 +151,10 @@ def slowest_seed(comparison: Comparison) -> Sequence[Result]:
 def render(comparison: Comparison) -> str:
     """The figures at the top cover all seeds; charts and lists show one."""
     results = slowest_seed(comparison)
+    # A collective of one rank takes no time, which leaves nothing to draw.
+    topics = TOPICS if all(result.fabric_time_us for result in results) else ()
     with canvas.style():
-        sections = [section for topic in TOPICS if (section := _section(topic, results))]
+        sections = [section for topic in topics if (section := _section(topic, results))]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,

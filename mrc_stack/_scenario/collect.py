@@ -61,10 +61,10 @@ def _events(fabric: Fabric, start: Start) -> list[Event]:
 
 
 def _across(merge: Callable[[Any], Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
-    first, *others = rows
-    if not others:
-        return list(first)
-    return [round(merge(column), 3) for column in zip(first, *others, strict=True)]
+    listed = list(rows)
+    if len(listed) == 1:
+        return list(listed[0])
+    return [round(merge(column), 3) for column in zip(*listed, strict=True)]
 
 
 def _qp_result(sender: Connection, receiver: Connection) -> QpResult:

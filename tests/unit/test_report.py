@@ -197,3 +197,12 @@ def test_a_bad_place_is_refused_before_the_run(capsys, monkeypatch, arguments, w
     assert words in ran.err
     files = {path.name: path.read_text() for path in Path().iterdir()}
     assert files == {"s.toml": ONE_FLOW, "flows.csv": ONE_FLOW}
+
+
+def test_a_collective_of_one_rank_takes_no_time_and_still_gets_its_report(capsys, tmp_path):
+    lone = '[[collective]]\nop = "allreduce"\nhosts = ["h0"]\nsize = "1KiB"\n'
+    (tmp_path / "lone.toml").write_text(lone + '[[fault]]\nkind = "down"\ntarget = "h1"\n')
+    outputs = ["--json", "--report", tmp_path / "lone.html", "--csv", tmp_path / "tables"]
+    ran = mrc(capsys, "run", tmp_path / "lone.toml", *outputs)
+    assert (ran.status, json.loads(ran.out)["collectives"][0]["times_us"]) == (0, [0])
+    assert "allreduce" in Page((tmp_path / "lone.html").read_text(encoding="utf-8")).texts

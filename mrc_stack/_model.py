@@ -62,7 +62,8 @@ def between(least: str, most: str) -> pydantic.AfterValidator:
     return pydantic.AfterValidator(check)
 
 
-def _key(written: object) -> str:
+def plain_key(written: object) -> str:
+    """A key as the models spell it."""
     return str(written).strip().casefold().replace("-", "_").replace(" ", "_")
 
 
@@ -77,11 +78,11 @@ class Model(pydantic.BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         table = {}
         for key, value in written.items():
-            if _key(key) not in known:
-                raise InputError(f"unknown key {key!r}; {suggest(_key(key), known)}")
-            if _key(key) in table:
-                raise InputError(f"the key {_key(key)!r} is given twice")
-            table[_key(key)] = value
+            if plain_key(key) not in known:
+                raise InputError(f"unknown key {key!r}; {suggest(plain_key(key), known)}")
+            if plain_key(key) in table:
+                raise InputError(f"the key {plain_key(key)!r} is given twice")
+            table[plain_key(key)] = value
         return table
 
     @classmethod
@@ -104,7 +105,9 @@ class Model(pydantic.BaseModel):
 def _merge(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     for written, value in changes.items():
         key, _, rest = str(written).partition(".")
-        key, inner = _key(key), {rest: value} if rest else value
+        # A new key keeps its spelling, for it may be a name of the user's, such as a class's.
+        key = next((old for old in table if plain_key(old) == plain_key(key)), key)
+        inner = {rest: value} if rest else value
         if isinstance(inner, Mapping):
             before = table.get(key)
             inner = _merge(before if isinstance(before, dict) else {}, inner)

@@ -10,7 +10,7 @@ from mrc_stack._capacity import check_memory
 from mrc_stack._compare.one_plane import fold
 from mrc_stack._errors import InputError
 from mrc_stack._fabric import topology_of
-from mrc_stack._model import tidy
+from mrc_stack._model import plain_key, tidy
 from mrc_stack._policy import load_policy
 from mrc_stack._scenario.model import Expect, Scenario
 from mrc_stack._scenario.prepare import flows_of, located, settings_for
@@ -39,7 +39,7 @@ def axes_of(varied: Sequence[tuple[str, str]]) -> Axes:
     """From keys, each with its values between commas. With none, the three transports."""
     axes: dict[str, list[str]] = {}
     for written, text in varied:
-        key = written.strip().casefold().replace("-", "_")
+        key = plain_key(written) if "." not in written else written.strip().casefold()
         values = axes.setdefault(key, [])
         for value in (part.strip() for part in text.split(",")):
             if not value:

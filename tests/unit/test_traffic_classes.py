@@ -59,3 +59,17 @@ async def test_small_writes_with_priority_stay_quick_beside_saturating_bulk(sett
     scenario["flow"][-1]["class"] = "checkpoint"
     without = (await run(scenario | {"timeout": "500us"}, **settings)).flows[-1]
     assert without.latency_us.p99 > 1.5 * urgent.latency_us.p99
+
+
+@pytest.mark.parametrize(
+    ("declared", "override", "weight"),
+    [
+        ({}, {}, 50),
+        ({}, {"classes": {"bulk-data": {"weight": 3}}}, 3),
+        ({"bulk-data": {"weight": 2}}, {"classes.Bulk-Data.weight": 3}, 3),
+    ],
+)
+async def test_a_class_keeps_the_dash_in_its_name(declared, override, weight):
+    flow = {"src": "h0", "dst": "h3", "size": 1, "class": "bulk-data"}
+    result = await run({"fabric": {"classes": declared}, "flow": [flow]}, **override)
+    assert result.fabric["classes"] == {"bulk-data": {"weight": weight, "strict": False}}

@@ -49,9 +49,14 @@ async def _loop(
             for cable, result in zip(cables, results, strict=True):
                 replies[cable].append(result.rtt_us)
 
-    async with trio.open_nursery() as nursery:
-        for host in loops:
-            nursery.start_soon(probe_from, host)
+    try:
+        async with trio.open_nursery() as nursery:
+            for host in loops:
+                nursery.start_soon(probe_from, host)
+    except BaseExceptionGroup as group:
+        # Ctrl-C or a failed fabric is one event, however many hosts it interrupts.
+        causes = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
+        raise (causes or group.exceptions)[0] from None
     return replies
 
 

@@ -63,7 +63,7 @@ def map_command(
         print_json(survey)
         return
     if not survey["findings"]:
-        console.print(f"Nothing is broken: every link answered {rounds} probes.")
+        console.print(f"Nothing is broken: every link within reach answered {rounds} probes.")
         return
     rows = table("target", "kind", "symptom", "probes", "lost", "best round trip us", text=3)
     for finding in survey["findings"]:

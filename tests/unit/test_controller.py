@@ -234,3 +234,11 @@ async def test_a_broken_policy_is_refused(tmp_path, source, message):
     (tmp_path / "policy.c").write_text(source)
     with pytest.raises(mrc.InputError, match=message):
         await mrc.run_scenario("single-flow", wire="memory", path_policy=tmp_path / "policy.c")
+
+
+async def test_a_map_that_is_cut_short_raises_one_plain_error():
+    async with mrc.open_fabric(wire="memory") as fabric:
+        with pytest.raises(mrc.FabricTimeoutError), fabric.fail_after("10us"):
+            await mrc.map_fabric(fabric)
+    with pytest.raises(mrc.UsageError, match="the fabric is closed"):
+        await mrc.map_fabric(fabric)

@@ -1,5 +1,6 @@
 """Registered memory, and the handles by which a peer writes to it."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -106,7 +107,7 @@ class Memory:
         with view:
             if not view.c_contiguous:
                 raise InputError("cannot register a buffer with gaps; make a contiguous copy first")
-            if "O" in view.format and not view.format.startswith("T{"):
+            if "O" in re.sub(":[^:]*:", "", view.format):  # without the names of a record's fields
                 raise InputError("cannot register an array of Python objects; it holds pointers")
             if remote_write and view.readonly:
                 raise InputError("a read-only buffer cannot be written to; use a bytearray")

@@ -46,11 +46,20 @@ async def test_a_numpy_array_is_registered_without_a_copy(fabric):
 
 @pytest.mark.parametrize(
     ("buffer", "cause"),
-    [("text", "a str"), (np.zeros((4, 4))[:, 1], "gaps"), (np.array([None]), "pointers")],
+    [
+        ("text", "a str"),
+        (np.zeros((4, 4))[:, 1], "gaps"),
+        (np.array([None]), "pointers"),
+        (np.zeros(2, [("id", "i8"), ("any", "O")]), "pointers"),
+    ],
 )
 async def test_what_is_no_plain_buffer_is_refused(fabric, buffer, cause):
     with pytest.raises(mrc.InputError, match=cause):
         fabric["h0"].register(buffer)
+
+
+async def test_records_of_numbers_are_registered_whatever_their_names(fabric):
+    assert len(fabric["h0"].register(np.zeros(2, [("O", "i8"), ("OK", "f8")]))) == 32
 
 
 async def test_a_registered_buffer_cannot_be_resized_until_it_is_released():

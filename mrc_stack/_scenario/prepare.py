@@ -119,5 +119,7 @@ def flows_of(scenario: Scenario, settings: Settings, topology: Topology) -> list
         raise InputError(
             "the scenario has nothing to send; add a [[flow]], a [[pattern]] or a [[collective]]"
         )
+    if not flows and scenario.expect.model_fields_set:
+        raise InputError("[expect] holds for flows, and there is none; add one, or leave it out")
     check_memory(settings, connections, len(senders), array_bytes)
     return flows

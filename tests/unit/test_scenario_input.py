@@ -88,6 +88,7 @@ async def test_a_file_as_people_save_it_gives_the_clean_digest(tmp_path, typed):
         ("format = 2\n" + FLOW, "format"),
         ('[[pattern]]\nkind = "permutation"\nsize = 1\nqps = 256\n' * 65, "65536 connections"),
         ("", "nothing to send"),
+        ('[[collective]]\nop = "barrier"\n[expect]\nmax_timeouts = 0', "holds for flows"),
         ("size 1", "not valid TOML"),
         ("a = " + "[" * 5000, "nested too deeply|not valid TOML"),
         (FLOW.encode("utf-16"), "save it as UTF-8"),

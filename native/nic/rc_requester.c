@@ -220,7 +220,7 @@ static bool handle_acknowledge(struct qp *qp, const struct mrc_packet *packet, m
     /* A NAK names the first packet that was not executed. */
     acknowledge(qp, psn - is_nak, now);
     if (is_nak && psn == rc->unacked_psn)
-        handle_nak(qp, packet->aeth.syndrome, now);
+        handle_nak(qp, packet->aeth.syndrome & 0x7F, now); /* the top bit is reserved */
     scheduler_add(qp);
     return true;
 }

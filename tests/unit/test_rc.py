@@ -4,6 +4,9 @@ import random
 
 import pytest
 from scapy.contrib.roce import AETH, BTH
+from scapy.layers.inet import UDP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import Ether
 
 import mrc_stack as mrc
 
@@ -123,6 +126,23 @@ async def test_rnr_retries_run_out(fabric):
     qps, cqs = bare_pair(fabric, rnr_retry=2)
     assert (await anext(cqs[0])).status == "RNR_RETRY_EXC_ERR"
     assert (qps[0].stats.nacks, qps[0].state, qps[1].state) == (3, "ERROR", "RTS")
+
+
+async def test_the_reserved_bit_of_an_rnr_nak_is_no_part_of_its_delay(fabric):
+    downlink(fabric).on_match(opcode="ack", count=1, action="drop")
+    qps, cqs = bare_pair(fabric)
+    await fabric.sleep("20us")
+    nak = (
+        Ether(src="02:00:00:00:10:00", dst="02:00:00:00:e0:00")
+        / IPv6(src=fabric["h2"].address, dst=fabric["h0"].address)
+        / UDP(sport=0xC000, dport=4791, chksum=0)
+        / BTH(opcode=0x11, dqpn=qps[0].qpn, psn=qps[1].stats.packets_received)
+        / AETH(syndrome=0x80 | 0x20 | 5)  # 60 us
+    )
+    qps[1].post_recv()
+    fabric.inject("p0-leaf0", "h0", nak)
+    assert (await anext(cqs[0])).status == "SUCCESS"
+    assert 80e-6 < fabric.now < 100e-6
 
 
 async def test_a_write_past_the_region_places_nothing_even_if_the_nak_is_lost(fabric):

@@ -1,1 +1,4 @@
-"""The keeper: a small program that builds and holds a fabric's network namespaces."""
+"""The keeper: a small program that builds and holds a fabric's network namespaces.
+
+This package is internal. Its programs are run by path, and any release may change them.
+"""

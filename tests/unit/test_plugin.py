@@ -41,14 +41,35 @@ class TestTheirOwnFixture:
     def test_is_left_alone(self, fabric):
         assert fabric == "cotton"
 """
+# With a slowdown the engine runs in the background, while the test waits for something else.
+UNWATCHED = """
+import pytest
+import trio
+import mrc_stack as mrc
+
+@pytest.mark.fabric(slowdown=1000)
+async def test_waits_for_the_wall(fabric):
+    broken = trio.Event()
+
+    def fail():
+        broken.set()
+        raise mrc.MachineError("the engine broke")
+
+    fabric._clock.after_run.append(fail)
+    await broken.wait()
+"""
+
+
+def run_pytest(folder):
+    command = [sys.executable, "-m", "pytest", "--mrc-wire", "memory", "--basetemp", folder / "tmp"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120).stdout
 
 
 @pytest.fixture(scope="module")
 def output(tmp_path_factory):
     folder = tmp_path_factory.mktemp("user")
     (folder / "test_mine.py").write_text(TESTS)
-    command = [sys.executable, "-m", "pytest", "--mrc-wire", "memory", "--basetemp", folder / "tmp"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120).stdout
+    return run_pytest(folder)
 
 
 def test_the_fixture_marker_and_option_just_work(output):
@@ -62,3 +83,10 @@ def test_a_failure_shows_the_events_and_keeps_its_capture_alone(output):
     capture = Path(re.search(r"Capture of headers: (.*)", output)[1])
     assert capture.stat().st_size > 100_000
     assert list(capture.parents[1].glob("mrc?/*.pcapng")) == [capture]
+
+
+def test_an_engine_that_dies_unwatched_fails_the_test_and_says_why(tmp_path):
+    (tmp_path / "test_mine.py").write_text(UNWATCHED)
+    output = run_pytest(tmp_path)
+    assert "1 failed" in output
+    assert "MachineError: the engine broke" in output

@@ -1,4 +1,4 @@
-"""What a reader must know of a transport's settings, to judge a comparison."""
+"""Settings in words: the fabric, and what a reader must know of its transport to judge a result."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -75,6 +75,14 @@ def _baseline(settings: Table) -> Iterator[str]:
         yield _dcqcn(settings["dcqcn"]) if settings["roce"]["dcqcn"] else "DCQCN is off."
         yield "Left out: the selective repeat, adaptive routing and shared buffers of newer gear."
     yield _recovery(settings["roce"])
+
+
+def describe_fabric(settings: Table) -> str:
+    return (
+        f"{settings['hosts']} hosts; {settings['planes']} × {settings['link_rate']} planes, "
+        f"each of {settings['leaves']} leaves and {settings['spines']} spines; "
+        f"{settings['transport']}, {settings['routing']}, {settings['wire']} wire"
+    )
 
 
 def describe(settings: Table) -> list[str]:

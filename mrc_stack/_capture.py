@@ -11,7 +11,7 @@ from typing import Any, Self
 from mrc_stack._clock import Clock
 from mrc_stack._errors import InputError, MrcError, UsageError
 from mrc_stack._native import ffi, lib
-from mrc_stack._topology import USID_BLOCK, Topology
+from mrc_stack._topology import Topology, usid_container
 
 SECTION, INTERFACE, NAME_RESOLUTION = 0x0A0D0D0A, 1, 4
 BYTE_ORDER_MARK, ETHERNET = 0x1A2B3C4D, 1
@@ -28,7 +28,7 @@ def _block(kind: int, body: bytes, *options: tuple[int, bytes]) -> bytes:
 
 def _names(topology: Topology) -> bytes:
     names = [(node.address, node.name) for node in topology.nodes]
-    names += [(f"{USID_BLOCK}:{host.usid:x}::", host.name) for host in topology.hosts]
+    names += [(usid_container([host]), host.name) for host in topology.hosts]
     records = [
         ipaddress.IPv6Address(address).packed + f"{name}\0".encode() for address, name in names
     ]

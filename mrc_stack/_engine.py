@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mrc_stack._defaults import CLASSES, known, plane_bdp
+from mrc_stack._defaults import known, plane_bdp
 from mrc_stack._errors import UsageError
 from mrc_stack._native import ffi, lib
 from mrc_stack._policy import load_policy
@@ -100,7 +100,7 @@ def _config(settings: Settings, topology: Topology) -> dict[str, Any]:
             "last_hop_ecn": queue.last_hop_ecn,
         },
         "class_count": len(classes),
-        "classes": [each.model_dump() for each in classes[:CLASSES]],
+        "classes": [each.model_dump() for each in classes],
         "path_policy": load_policy(settings.path_policy),
     }
     return _with_baseline(config, settings) if settings.is_baseline else config

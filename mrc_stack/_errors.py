@@ -1,7 +1,8 @@
-"""The exceptions of the public API, and the helper that suggests a near name."""
+"""The exceptions of the public API, and what their messages have in common."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class MrcError(Exception):
@@ -36,6 +37,15 @@ class CompletionError(MrcError):
     def __init__(self, status: str, message: str = "") -> None:
         super().__init__(message or status)
         self.status = status
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Puts `where` before the message of any InputError from its block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -9,19 +9,20 @@ from mrc_stack import _telemetry
 from mrc_stack._clock import Clock
 from mrc_stack._engine import constant
 from mrc_stack._errors import InputError, suggest
-from mrc_stack._model import Model, Name, Tidy, Time, Whole, between
+from mrc_stack._model import Model, Name, Tidy, Time, Whole, about, between
 from mrc_stack._native import ffi, lib
-from mrc_stack._settings import about
+from mrc_stack._wire_format import WRITES, Opcode
 
+RC_WRITES, RC_ACKNOWLEDGE, CNP = range(0x06, 0x0C), 0x11, 0x81  # of the baselines
 OPCODES: dict[str, list[int]] = {
-    "write": [*range(0xC6, 0xCC), *range(0x06, 0x0C)],
-    "ack": [0xD1, 0x11],
-    "sack": [0xDC],
-    "nack": [0xDD],
-    "probe": [0xDE],
-    "endpoint_request": [0xD8],
-    "endpoint_response": [0xD9],
-    "cnp": [0x81],
+    "write": [*WRITES, *RC_WRITES],
+    "ack": [Opcode.ACKNOWLEDGE, RC_ACKNOWLEDGE],
+    "sack": [Opcode.SACK],
+    "nack": [Opcode.NACK],
+    "probe": [Opcode.PROBE],
+    "endpoint_request": [Opcode.ENDPOINT_REQUEST],
+    "endpoint_response": [Opcode.ENDPOINT_RESPONSE],
+    "cnp": [CNP],
     "any": list(range(256)),
 }
 UNLIMITED = 2**64 - 1

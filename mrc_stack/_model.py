@@ -47,6 +47,11 @@ Rate = Annotated[int, BeforeValidator(_units.parse_rate), PlainSerializer(_units
 Share = Annotated[float, BeforeValidator(_units.parse_share)]
 
 
+def about(default: Any, meaning: str, least: float | None = None, most: float | None = None) -> Any:
+    """A field with its meaning, which `mrc settings` shows, and its limits."""
+    return pydantic.Field(default, description=meaning, ge=least, le=most)
+
+
 def between(least: str, most: str) -> pydantic.AfterValidator:
     """Limits for a Time, Size or Rate, in the same words as the value."""
     parse: Any = _units.parse_size

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from mrc_stack._engine import Engine, names
 from mrc_stack._native import lib
-from mrc_stack._topology import USID_BLOCK, Node
+from mrc_stack._topology import Node, usid_container
 from mrc_stack._units import PS_PER_US
 
 if TYPE_CHECKING:
@@ -42,14 +42,12 @@ def list_paths(qp: "QueuePair") -> list[Path]:
         info = lib.mrc_qp_path(qp._pointer, index)
         peer = engine.topology.host(qp._attributes.peer)
         switches = known_switches(engine, qp.host._node, peer, info.plane, info.ev)
-        usids = ":".join(f"{node.usid:x}" for node in [*switches, peer])
-        source_routed = engine.settings.routing not in {"ecmp", "structured-ev"}
         paths.append(
             Path(
                 ev=info.ev,
                 plane=info.plane,
                 switches=tuple(switch.name for switch in switches),
-                usids=f"{USID_BLOCK}:{usids}::" if source_routed else None,
+                usids=None if engine.settings.is_hashed else usid_container([*switches, peer]),
                 state=EV_STATE[info.state],
                 active=info.active,
                 packets=info.packets,

@@ -5,8 +5,8 @@ from typing import Any
 
 from mrc_stack._defaults import known
 from mrc_stack._errors import InputError, UsageError, suggest
-from mrc_stack._model import Name, Whole
-from mrc_stack._settings import MAX_TIMEOUT, Mtu, QpSettings, Settings, about
+from mrc_stack._model import Name, Whole, about
+from mrc_stack._settings import MAX_TIMEOUT, Mtu, QpSettings, Settings
 
 # For each state: those that it may be entered from, and the attributes that it takes.
 STATES: dict[str, tuple[set[str], set[str]]] = {

@@ -9,13 +9,13 @@ import trio
 
 from mrc_stack import _qp_attributes
 from mrc_stack._connection import Connection
-from mrc_stack._errors import CompletionError, InputError
+from mrc_stack._errors import CompletionError, InputError, located
 from mrc_stack._fabric import Fabric
 from mrc_stack._memory import Remote
-from mrc_stack._model import Model, Name, Whole
+from mrc_stack._model import Model, Name, Whole, about
 from mrc_stack._paths import Path
-from mrc_stack._settings import Mtu, about
-from mrc_stack._topology import USID_BLOCK, Node
+from mrc_stack._settings import Mtu
+from mrc_stack._topology import Node, usid_container
 
 BUFFER_BYTES = 64 << 20
 
@@ -54,10 +54,8 @@ class Peer(Model):
 def _read_peer(written: object) -> Peer:
     if not isinstance(written, Mapping):
         raise InputError('the peer must be one object, such as {"host": "h0", "qpn": 17}')
-    try:
+    with located("the peer's attributes"):
         return Peer.read(written)
-    except InputError as error:
-        raise InputError(f"the peer's attributes: {error}") from None
 
 
 def _agreed(ours: _qp_attributes.Attributes, peer: Peer) -> _qp_attributes.Attributes:
@@ -80,9 +78,9 @@ def _agreed(ours: _qp_attributes.Attributes, peer: Peer) -> _qp_attributes.Attri
 def _way_back(fabric: Fabric, path: Path, peer: Node, host: Node) -> Row:
     """One of our paths to the peer, as the peer must address it to reach us."""
     switches = [fabric._topology.node(name) for name in reversed(path.switches)]
-    hops = [f"{node.usid:x}" for node in [*switches, host]]
-    usids = f"{USID_BLOCK}:{':'.join(hops)}::"
-    one_each = [f"{USID_BLOCK}:{hop}::" for hop in reversed(hops)]
+    hops = [*switches, host]
+    usids = usid_container(hops)
+    one_each = [usid_container([hop]) for hop in reversed(hops)]
     outer_dst, segments, segments_left = {
         "usid+srh": (usids, [usids], 0),
         "usid": (usids, [], 0),

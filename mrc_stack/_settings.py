@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, ValidationInfo, field_validator
 
 from mrc_stack._errors import InputError
 from mrc_stack._model import (
@@ -17,6 +17,7 @@ from mrc_stack._model import (
     Tidy,
     Time,
     Whole,
+    about,
     between,
     from_file,
     tidy,
@@ -35,10 +36,6 @@ RateStep = Annotated[Rate, between("1kbps", "10Tbps")]
 Latency = Annotated[Time, between("1ns", "1s")]
 QueueSize = Annotated[Size, between("0B", "1GiB")]
 Interval = Annotated[Time, between("100ns", "10s")]
-
-
-def about(default: Any, meaning: str, least: float | None = None, most: float | None = None) -> Any:
-    return Field(default, description=meaning, ge=least, le=most)
 
 
 class QueueSettings(Model):
@@ -224,6 +221,11 @@ class Settings(Model):
     @property
     def is_baseline(self) -> bool:
         return self.transport != "mrc"
+
+    @property
+    def is_hashed(self) -> bool:
+        """Whether the switches choose a packet's spine, and not a route that it carries."""
+        return self.routing in {"ecmp", "structured-ev"}
 
     def require_mrc(self, what: str) -> None:
         if self.is_baseline:

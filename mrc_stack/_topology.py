@@ -28,10 +28,15 @@ class Node:
     @property
     def address(self) -> str:
         """A host's own IPv6 address; a switch's uSID as one."""
-        return f"fd00::{self.usid:x}" if self.role == "host" else f"{USID_BLOCK}:{self.usid:x}::"
+        return f"fd00::{self.usid:x}" if self.role == "host" else usid_container([self])
 
     def mac(self, plane: int) -> str:
         return bytes([2, 0, 0, plane, *self.usid.to_bytes(2)]).hex(":")
+
+
+def usid_container(hops: Iterable[Node]) -> str:
+    """The address that leads through these nodes."""
+    return ":".join([USID_BLOCK, *(f"{node.usid:x}" for node in hops), ":"])
 
 
 def make_ev(plane: int, spine: int) -> int:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import TypeGuard
 
 from mrc_stack._errors import InputError
 
@@ -32,8 +33,12 @@ _RATE_UNITS = {
 _QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,3})?(\D*)")
 
 
+def _is_number(value: object) -> TypeGuard[int | float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def _split(value: object, what: str, examples: str) -> tuple[Decimal, str]:
-    if isinstance(value, str | int | float) and not isinstance(value, bool):
+    if isinstance(value, str) or _is_number(value):
         text = unicodedata.normalize("NFKC", str(value)).strip()
         if match := _QUANTITY.fullmatch(text):
             return Decimal(match[1] + (match[2] or "")), "".join(match[3].split())
@@ -52,8 +57,7 @@ def _scale(value: object, what: str, units: Mapping[str, int], examples: str) ->
 
 def parse_time(value: object, *, seconds: bool = True) -> int:
     """Picoseconds. With `seconds`, as from Python, a number will do."""
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if seconds and is_number and isinstance(value, int | float) and 0 <= value < math.inf:
+    if seconds and _is_number(value) and 0 <= value < math.inf:
         time = round(min(value, MAX_TIME_PS) * PS_PER_S)
     else:
         time = round(_scale(value, "a time", _TIME_UNITS, "700ns, 20us or 1ms"))

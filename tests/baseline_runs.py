@@ -1,9 +1,10 @@
 """Runs for the tests of the baselines and the traffic classes."""
 
+from running import LARGE
+
 from mrc_stack._scenario.model import Scenario
 from mrc_stack._scenario.run import RunOptions, run_alone
 
-CLOS = {"hosts": 16, "leaves": 4, "spines": 4}
 ONE_PLANE = {"planes": 1, "link_rate": "800Gbps"}
 ROCE = {"transport": "roce", **ONE_PLANE}
 PFC_ONLY = {**ROCE, "roce.dcqcn": False}
@@ -20,7 +21,7 @@ async def run(scenario, pcap=None, **settings):
 
 def incast(size, **more):
     pattern = {"kind": "incast", "src": SENDERS, "dst": "h0", "size": size}
-    return {"fabric": CLOS, "pattern": [pattern], **more}
+    return {"fabric": LARGE, "pattern": [pattern], **more}
 
 
 def total(result, counter):

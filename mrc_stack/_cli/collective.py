@@ -7,7 +7,8 @@ import typer
 from mrc_stack._cli.options import Overrides, with_fabric_options
 from mrc_stack._cli.output import JsonOption, console, errors, print_json
 from mrc_stack._cli.place import FaultOption, NameOption, run_job
-from mrc_stack._errors import InputError
+from mrc_stack._errors import InputError, located
+from mrc_stack._units import parse_size, parse_time
 
 MAX_SIZES = 1000
 
@@ -26,8 +27,6 @@ _COLUMNS = [
 
 
 def _sizes(least: str | None, most: str | None, factor: int, step: str | None) -> list[int]:
-    from mrc_stack._scenario.prepare import located
-    from mrc_stack._units import parse_size
 
     with located("--minbytes"):
         sizes = [parse_size(least or 8)]
@@ -97,8 +96,6 @@ def collective(
     """Time a collective at a range of sizes, as nccl-tests does, and check every result."""
     from mrc_stack._collectives.ops import op_named
     from mrc_stack._collectives.sweep import sweep
-    from mrc_stack._scenario.prepare import located
-    from mrc_stack._units import parse_time
 
     op, headed = op_named(op), False
     with located("--timeout"):

@@ -53,8 +53,10 @@ def _act(number: int, title: str, lines: list[str], look: str) -> None:
 
 
 def _tell(result: "Result") -> None:
+    from mrc_stack._baselines import describe_fabric
+
     spray, survivor, *incast = result.flows
-    console.print(result.describe_fabric(), soft_wrap=True)
+    console.print(describe_fabric(result.fabric), soft_wrap=True)
     shares = " ".join(f"{size / 2**20:.1f}" for size in spray.plane_bytes)
     story = [
         f"h0 writes 16 MiB to h2 at {spray.goodput_gbps:.0f} Gb/s, over one connection.",

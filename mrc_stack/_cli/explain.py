@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mrc_stack._cli.output import JsonOption, print_json
+from mrc_stack._cli.story import print_life, print_story
 from mrc_stack._errors import InputError
 from mrc_stack._wire_format import DSCP_TRIMMED, DSCP_TRIMMED_LASTHOP, PSN_MODULUS, UDP_PORTS
 
@@ -70,7 +71,7 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Tell the story of a capture: flows, planes, trims, retransmissions and path changes."""
-    from mrc_stack._explain import flows, follow, packets, story, text
+    from mrc_stack._explain import flows, follow, packets, story
 
     if (qp is None) != (psn is None):
         raise InputError("--qp and --psn name a packet together; give both, or neither")
@@ -85,8 +86,8 @@ def explain(
         raise capture.damage() or capture.absence()
     found = flows.sort_into_flows(capture.packets)
     if wanted:
-        (print_json if as_json else text.print_life)(follow.follow(capture, found, *wanted))
+        (print_json if as_json else print_life)(follow.follow(capture, found, *wanted))
     else:
-        (print_json if as_json else text.print_story)(story.tell(capture, found))
+        (print_json if as_json else print_story)(story.tell(capture, found))
     if error := capture.damage():
         raise error

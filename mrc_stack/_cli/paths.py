@@ -26,6 +26,7 @@ def paths(
 ) -> None:
     """List the paths from one host to another, and probe each."""
     from mrc_stack import _jobs
+    from mrc_stack._topology import USID_BLOCK
 
     found = run_job(_jobs.paths, overrides, fault, lab_name=name, src=src, dst=dst)
     if as_json:
@@ -37,7 +38,7 @@ def paths(
         rows.add_row(
             str(path["plane"]),
             " ".join(switch.partition("-")[2] for switch in path["switches"]),
-            (path["usids"] or "").removeprefix("fcbb:bb00:").removesuffix("::"),
+            (path["usids"] or "").removeprefix(f"{USID_BLOCK}:").removesuffix("::"),
             f"{path['ev']:08x}",
             "backup" if backup else path["state"],
             _microseconds(path["probe_rtt_us"]),

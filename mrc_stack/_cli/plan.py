@@ -8,17 +8,15 @@ from typer import Option
 
 from mrc_stack import _plan
 from mrc_stack._cli.output import JsonOption, console, print_json, table
-from mrc_stack._errors import InputError
+from mrc_stack._errors import InputError, located
 from mrc_stack._units import PS_PER_S, parse_rate, parse_share, parse_time
 
 T = TypeVar("T")
 
 
 def _read(option: str, parse: Callable[[str], T], text: str) -> T:
-    try:
+    with located(option):
         return parse(text)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
 
 
 def _seconds(text: str) -> float:

@@ -1,7 +1,7 @@
 """`mrc run`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from mrc_stack._cli.output import JsonOption, console, print_json, table
 from mrc_stack._cli.place import NameOption, run_scenario_on_lab
 from mrc_stack._cli.progress import progress_bar
 from mrc_stack._errors import InputError
-
-if TYPE_CHECKING:
-    from mrc_stack._scenario.result import Result
 
 
 def _list_scenarios(as_json: bool) -> None:
@@ -28,14 +25,6 @@ def _list_scenarios(as_json: bool) -> None:
     for name, description in descriptions.items():
         rows.add_row(name, description)
     console.print(rows)
-
-
-def _print_result(result: "Result") -> None:
-    from mrc_stack._baselines import describe
-
-    summary.print_result(result)
-    if (transport := result.fabric["transport"]) != "mrc":
-        summary.print_remarks(f"Settings of {transport}", describe(result.fabric))
 
 
 @with_fabric_options
@@ -76,4 +65,4 @@ def run(
                 result = run_scenario_on_lab(name, loaded, overrides, options)
             else:
                 result = trio.run(run_alone, loaded, overrides, options)
-        exports.finish(result, as_json, _print_result)
+        exports.finish(result, as_json, summary.print_result)

@@ -20,9 +20,9 @@ def printable(text: str) -> str:
 
 
 def print_flows(flows: Sequence["FlowResult"]) -> None:
-    shown = flows
-    if len(flows) > SHOWN_FLOWS:
-        shown = sorted(flows, key=lambda flow: (flow.verified, flow.goodput_gbps))[:SHOWN_FLOWS]
+    from mrc_stack._compare.measures import slowest
+
+    shown = slowest(flows, SHOWN_FLOWS)
     rows = table("flow", "hosts", "size", "time us", "Gb/s", "resent", "timeouts", "result", text=2)
     for flow in shown:
         outcome = "verified" if flow.verified else "WRONG" if flow.status == "ok" else flow.status
@@ -83,9 +83,11 @@ def print_failures(result: "Result | Comparison") -> None:
 
 
 def print_result(result: "Result") -> None:
+    from mrc_stack._baselines import describe, describe_fabric
+
     console.print(printable(result.scenario), style="bold")
     console.print(
-        "\n".join(filter(None, [printable(result.description), result.describe_fabric()]))
+        "\n".join(filter(None, [printable(result.description), describe_fabric(result.fabric)]))
     )
     console.print()
     if result.flows:
@@ -113,3 +115,5 @@ def print_result(result: "Result") -> None:
     console.print(f"Digest {result.digest}")
     if result.look_for:
         console.print(f"\nLook for: {printable(result.look_for)}")
+    if (transport := result.fabric["transport"]) != "mrc":
+        print_remarks(f"Settings of {transport}", describe(result.fabric))

@@ -53,6 +53,13 @@ def flow_groups(flows: Sequence[FlowResult]) -> dict[str, list[FlowResult]]:
     return groups
 
 
+def slowest(flows: Sequence[FlowResult], most: int) -> Sequence[FlowResult]:
+    """All of them if they are few enough, or else those that failed or were slowest."""
+    if len(flows) <= most:
+        return flows
+    return sorted(flows, key=lambda flow: (flow.verified, flow.goodput_gbps))[:most]
+
+
 def _together(flows: Sequence[FlowResult]) -> float:
     """From the first start to the last end. Unlike the mean, it does not rise with unfairness."""
     span = max(f.start_us + f.completion_us for f in flows) - min(f.start_us for f in flows)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
-from mrc_stack._baselines import describe
+from mrc_stack._baselines import describe, describe_fabric
 from mrc_stack._compare.measures import Spread, spreads
 from mrc_stack._scenario.result import Record, Result
 
@@ -80,7 +80,7 @@ class Comparison(Record):
 
     def fabrics(self) -> list[tuple[str, str]]:
         """Labels and a paragraph: first each fabric, and then how it was made like for like."""
-        shapes = self._once_each(lambda case: [case.runs[0].describe_fabric()])
+        shapes = self._once_each(lambda case: [describe_fabric(case.runs[0].fabric)])
         notes = self._once_each(lambda case: case.notes)
         return [(labels, " ".join(lines)) for labels, lines in [*shapes.items(), *notes.items()]]
 

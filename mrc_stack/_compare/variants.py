@@ -8,16 +8,15 @@ from typing import Any
 
 from mrc_stack._capacity import check_memory
 from mrc_stack._compare.one_plane import fold
-from mrc_stack._errors import InputError
+from mrc_stack._errors import InputError, located
 from mrc_stack._fabric import topology_of
 from mrc_stack._model import plain_key, tidy
 from mrc_stack._policy import load_policy
 from mrc_stack._scenario.model import Expect, Scenario
-from mrc_stack._scenario.prepare import flows_of, located, settings_for
+from mrc_stack._scenario.prepare import flows_of, settings_for
 from mrc_stack._settings import MRC_ROUTING, Settings
 
 TRANSPORTS = ("mrc", "roce", "credit")
-HASHED = {"ecmp", "structured-ev"}
 MAX_VARIANTS, MAX_SEEDS, SEEDS_FOR_LUCK = 16, 100, 3
 
 Axes = Mapping[str, Sequence[str]]
@@ -120,7 +119,7 @@ def variants_of(
 def seed_count(variants: Sequence[Variant], asked: int | None) -> int:
     """One count for all: a seed also draws the permutation and the faults, which must match."""
     if asked is None:
-        is_luck = any(variant.settings.routing in HASHED for variant in variants)
+        is_luck = any(variant.settings.is_hashed for variant in variants)
         return SEEDS_FOR_LUCK if is_luck and "seed" not in variants[0].changes else 1
     if not 1 <= asked <= MAX_SEEDS:
         raise InputError(f"--seeds is {asked}; give a number from 1 to {MAX_SEEDS}")

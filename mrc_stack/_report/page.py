@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple
 import jinja2
 from matplotlib.axes import Axes
 
+from mrc_stack._compare.measures import slowest
 from mrc_stack._compare.outcome import Comparison
 from mrc_stack._events import Event
 from mrc_stack._report import canvas, charts
 from mrc_stack._report.fabric_map import fabric_map
 from mrc_stack._report.marks import mark_events
 from mrc_stack._report.tables import dotted, plain
-from mrc_stack._scenario.result import FlowResult, LinkResult, Result
+from mrc_stack._scenario.result import LinkResult, Result
 from mrc_stack._units import format_size
 
 PAGE_WIDTH, GAP = 1080, 24
@@ -114,12 +115,6 @@ def _section(topic: Topic, results: Sequence[Result]) -> Section | None:
     return Section(topic, panels, list(dict.fromkeys(legend)))
 
 
-def _slowest(result: Result) -> list[FlowResult]:
-    if len(result.flows) <= SHOWN_FLOWS:
-        return result.flows
-    return sorted(result.flows, key=lambda flow: (flow.verified, flow.goodput_gbps))[:SHOWN_FLOWS]
-
-
 def _troubled(result: Result) -> list[LinkResult]:
     def trouble(link: LinkResult) -> tuple[int, int]:
         return link.trimmed + link.dropped + link.fault_dropped + link.pause_frames, link.ecn_marked
@@ -166,7 +161,7 @@ def render(comparison: Comparison) -> str:
         size=format_size,
         count_text="{:,}".format,
         tenths="{:,.1f}".format,
-        slowest=_slowest,
+        slowest=lambda result: slowest(result.flows, SHOWN_FLOWS),
         troubled=_troubled,
         first_events=_first_events,
     )

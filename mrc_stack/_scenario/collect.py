@@ -1,7 +1,6 @@
 """Reads a finished run's counters into a result, and holds its flows against `[expect]`."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +20,7 @@ from mrc_stack._scenario.result import (
     Wall,
 )
 from mrc_stack._units import PS_PER_US, format_time, gbps
+from mrc_stack._workloads.latencies import percentile
 from mrc_stack._workloads.stream import Stream
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _collective_result(
 ) -> CollectiveResult:
     times = [time / PS_PER_US for time in repeat.times_ps]
     mean = round(sum(times) / len(times), 6) if times else 0
-    p99 = sorted(times)[math.ceil(len(times) * 99 / 100) - 1] if times else 0
+    p99 = percentile(sorted(times), 99)
     compute = plan.compute / PS_PER_US
     algbw, busbw = repeat.shape.bandwidths(mean)
     hosts, connections = repeat.mesh.hosts, repeat.mesh.connections

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from mrc_stack._collectives.ops import MAX_ITERATIONS, MAX_QPS, op_named
 from mrc_stack._errors import InputError
 from mrc_stack._fault_plan import FaultPlan
-from mrc_stack._model import Model, Name, Names, Size, Tidy, Time, Whole, between
-from mrc_stack._settings import Interval, Settings, about
+from mrc_stack._model import Model, Name, Names, Size, Tidy, Time, Whole, about, between
+from mrc_stack._settings import Interval, Settings
 
 MAX_CONNECTIONS = 65_536
 MAX_COLLECTIVES = 4096

@@ -3,24 +3,15 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from mrc_stack._capacity import check_memory
 from mrc_stack._collectives.ops import Shape, ranks_on
 from mrc_stack._defaults import complete
-from mrc_stack._errors import InputError, suggest
+from mrc_stack._errors import InputError, located, suggest
 from mrc_stack._scenario.model import MAX_CONNECTIONS, Flow, Pattern, Scenario, Traffic
 from mrc_stack._settings import Settings
 from mrc_stack._topology import Node, Topology
-
-
-@contextmanager
-def located(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def settings_for(scenario: Scenario, overrides: Mapping[str, Any]) -> Settings:

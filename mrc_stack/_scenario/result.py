@@ -140,13 +140,5 @@ class Result(Record):
     events: list[Event]
     events_dropped: int
 
-    def describe_fabric(self) -> str:
-        fabric = self.fabric
-        return (
-            f"{fabric['hosts']} hosts; {fabric['planes']} × {fabric['link_rate']} planes, each of "
-            f"{fabric['leaves']} leaves and {fabric['spines']} spines; {fabric['transport']}, "
-            f"{fabric['routing']}, {fabric['wire']} wire"
-        )
-
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, exclude_none=True)

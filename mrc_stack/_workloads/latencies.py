@@ -1,9 +1,15 @@
-"""Percentiles of many latencies, in memory that does not grow with their number."""
+"""Percentiles of latencies. `Latencies` keeps many, in memory that does not grow with them."""
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 SIGNIFICANT_BITS = 12
+
+
+def percentile(ordered: Sequence[float], percent: float) -> float:
+    """By nearest rank, of values that are all at hand; 0 if there is none."""
+    return ordered[math.ceil(round(len(ordered) * percent / 100, 6)) - 1] if ordered else 0
 
 
 class Latencies:

@@ -17,9 +17,9 @@ from mrc_stack._cq import Completion
 from mrc_stack._defaults import known
 from mrc_stack._errors import CompletionError, InputError, MrcError, StalledError
 from mrc_stack._fabric import Fabric
-from mrc_stack._model import Model, Name, Size, Time, Whole, between
-from mrc_stack._settings import about
+from mrc_stack._model import Model, Name, Size, Time, Whole, about, between
 from mrc_stack._units import PS_PER_S, PS_PER_US, format_time, gbps
+from mrc_stack._workloads.latencies import percentile
 from mrc_stack._workloads.stream import MAX_DEPTH, Payload, Stream
 
 ALL_SIZES = [1 << power for power in range(1, 24)]
@@ -229,8 +229,8 @@ def _latency_row(size: int, round_trips_ps: list[int]) -> Row:
         "t_typical_us": statistics.median(halves),
         "t_avg_us": statistics.fmean(halves),
         "t_stdev_us": statistics.pstdev(halves),
-        "p99_us": halves[math.ceil(len(halves) * 0.99) - 1],
-        "p99_9_us": halves[math.ceil(len(halves) * 0.999) - 1],
+        "p99_us": percentile(halves, 99),
+        "p99_9_us": percentile(halves, 99.9),
     }
     rounded = {name: round(value, 4) for name, value in figures.items()}
     return {"bytes": size, "iterations": len(halves), **rounded}

@@ -3,7 +3,8 @@
 import statistics
 
 import pytest
-from baseline_runs import CLOS, CREDIT, PFC_ONLY, ROCE, incast, run, total
+from baseline_runs import CREDIT, PFC_ONLY, ROCE, incast, run, total
+from running import LARGE
 
 import mrc_stack as mrc
 from mrc_stack._baselines import describe
@@ -20,7 +21,7 @@ def effective(**changes):
 
 
 async def permutation_share(size, qps, seeds, **settings):
-    scenario = {"fabric": CLOS, "pattern": [{"kind": "permutation", "size": size, "qps": qps}]}
+    scenario = {"fabric": LARGE, "pattern": [{"kind": "permutation", "size": size, "qps": qps}]}
     results = [await run(scenario, seed=seed, **settings) for seed in seeds]
     assert all(result.ok for result in results)
     return statistics.mean(f.goodput_gbps for r in results for f in r.flows) / LINE_GBPS

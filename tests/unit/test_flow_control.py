@@ -2,7 +2,8 @@
 
 import pytest
 import trio
-from baseline_runs import CLOS, CREDIT, PFC_ONLY, ROCE, SENDERS, incast, run, total
+from baseline_runs import CREDIT, PFC_ONLY, ROCE, SENDERS, incast, run, total
+from running import LARGE
 from scapy.contrib.mac_control import MACControlClassBasedFlowControl
 from scapy.layers.l2 import Ether
 
@@ -42,7 +43,7 @@ async def assert_comes_to_rest(fabric):
     "links", [{}, {"link_rate": "25Gbps", "mtu": 1024}, {"link_latency": "2us"}], ids=str
 )
 async def test_an_incast_fills_the_buffers_and_nothing_is_dropped(name, links):
-    async with mrc.open_fabric(wire="memory", **CLOS, **LOSSLESS[name] | links) as fabric:
+    async with mrc.open_fabric(wire="memory", **LARGE, **LOSSLESS[name] | links) as fabric:
         limit = parse_size(fabric.settings["roce"]["buffer"])
         await write_incast(fabric, 3 * limit)
         assert fabric.totals.dropped == 0
@@ -99,7 +100,7 @@ async def test_a_nic_obeys_a_pause_from_scapy_for_that_priority_alone(fabric, tr
     ids=lambda fault: "-".join(fault.values()),
 )
 async def test_a_link_is_as_fast_as_before_after_losing_data_and_link_local_frames(settings, fault):
-    async with mrc.open_fabric(wire="memory", **CLOS, **settings) as fabric:
+    async with mrc.open_fabric(wire="memory", **LARGE, **settings) as fabric:
         calm = await write(fabric, "h4", "h0")
         now = fabric.now
         fabric.fault(target="p0-leaf1:p0-spine*", at=now + 20e-6, until=now + 2e-3, **fault)

@@ -1,4 +1,4 @@
-"""Prints a story or a packet's life for people."""
+"""What `mrc explain` prints for people: a capture's story, or a packet's life."""
 
 from collections import Counter
 from typing import Any

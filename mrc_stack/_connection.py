@@ -10,6 +10,7 @@ from mrc_stack import _qp_attributes
 from mrc_stack._cq import Completion, CompletionQueue, Inbox
 from mrc_stack._errors import CompletionError, InputError, UsageError
 from mrc_stack._memory import Region, Remote
+from mrc_stack._model import plain_key
 from mrc_stack._native import lib
 from mrc_stack._paths import Path
 from mrc_stack._telemetry import QpSeries, QpStats
@@ -106,6 +107,7 @@ class Connection:
 
 def connect(one: "Host", other: "Host", given: Mapping[str, Any]) -> tuple[Connection, Connection]:
     """Profiles belong to one host, so they apply to the first end only."""
+    given = {plain_key(key): value for key, value in given.items()}
     profiles = {key: given[key] for key in given.keys() & {"ev_profile", "cc_profile"}}
     shared = {key: value for key, value in given.items() if key not in profiles}
     if clash := shared.keys() & {"peer", "dest_qpn", "rq_psn", "sq_psn"}:

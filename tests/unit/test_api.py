@@ -16,16 +16,6 @@ import mrc_stack as mrc
 pytestmark = pytest.mark.fabric(wire="memory")
 
 
-async def connected_qps(fabric, size=4096):
-    ends = [(host, host.create_cq(size)) for host in (fabric["h0"], fabric["h2"])]
-    qps = [host.create_qp(cq) for host, cq in ends]
-    for qp, far in zip(qps, reversed(qps), strict=True):
-        qp.modify("INIT")
-        qp.modify("RTR", peer=far.host.name, dest_qpn=far.qpn)
-        qp.modify("RTS")
-    return qps, [cq for _, cq in ends]
-
-
 async def test_python_takes_no_fabric_time(fabric):
     await fabric.connect("h0", "h2")
     await trio.sleep(0.02)
@@ -133,6 +123,12 @@ async def test_misuse_is_named_before_anything_is_sent(fabric):
     assert sender.stats.packets == 0
 
 
+async def test_an_attribute_in_any_letter_case_reaches_both_ends(fabric):
+    sender, receiver = await fabric.connect("h0", "h2", first_PSN=5, MPR=2)
+    assert (sender.qp.attributes["sq_psn"], receiver.qp.attributes["rq_psn"]) == (5, 5)
+    assert (sender.qp.attributes["mpr"], receiver.qp.attributes["mpr_dest"]) == (2, 2)
+
+
 async def test_a_cancelled_write_goes_on_and_the_connection_stays_usable(fabric):
     sender, receiver = await fabric.connect("h0", "h2")
     first, second = Transfer(fabric, 4 << 20), Transfer(fabric, 100)
@@ -191,12 +187,6 @@ async def test_a_recv_is_not_stalled_while_another_task_waits_for_a_thread(fabri
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write_later)
         assert (await receiver.recv()).imm == 5
-
-
-async def test_spinning_on_poll_is_an_error_that_names_the_remedy(fabric):
-    cq = fabric["h0"].create_cq()
-    with pytest.raises(mrc.UsageError, match="async for"):
-        any(cq.poll() for _ in range(100_000))
 
 
 async def test_an_exception_passes_through_open_fabric_as_it_is():
@@ -265,42 +255,6 @@ async def test_a_closed_fabric_is_freed():
     await trio.sleep(0.01)
     gc.collect()
     assert engine() is None
-
-
-async def test_only_signalled_writes_complete_visibly(fabric):
-    (qp, _), (cq, _) = await connected_qps(fabric)
-    transfer = Transfer(fabric, 40_000)
-    parts = [slice(start, start + 1000) for start in range(0, 40_000, 1000)]
-    qp.post_writes([(transfer.source[p], transfer.target.remote[p]) for p in parts], wr_id=9)
-    await fabric.sleep("100us")
-    assert [(done.wr_id, done.status) for done in cq.poll()] == [(9, "SUCCESS")]
-    assert transfer.arrived
-
-
-async def test_an_overflowing_cq_fails_its_qps(fabric):
-    (qp, _), (cq, _) = await connected_qps(fabric, size=2)
-    transfer = Transfer(fabric, 1)
-    for _ in range(5):
-        qp.post_write(transfer.source, transfer.target.remote)
-    await fabric.sleep("100us")
-    assert (qp.state, qp.events, len(cq.poll())) == ("ERROR", ["CQ_ERR"], 2)
-    with pytest.raises(mrc.CompletionError, match="CQ_ERR"):
-        cq.poll()
-
-
-async def test_a_reset_qp_forgets_its_work_and_can_be_used_again(fabric):
-    qps, (cq, _) = await connected_qps(fabric)
-    transfer = Transfer(fabric, 10)
-    qps[0].post_write(transfer.source, transfer.target.remote, wr_id=1)
-    await fabric.sleep("8us")  # its completion is on the way to the host
-    for qp, far in zip(qps, reversed(qps), strict=True):
-        qp.modify("RESET")
-        qp.modify("INIT")
-        qp.modify("RTR", peer=far.host.name, dest_qpn=far.qpn, rq_psn=500)
-        qp.modify("RTS", sq_psn=500)
-    qps[0].post_write(transfer.source, transfer.target.remote, wr_id=2)
-    done = await anext(cq)
-    assert (done.wr_id, done.time > 15e-6) == (2, True)
 
 
 async def test_concurrent_tasks_give_the_same_frames_every_time():

@@ -20,6 +20,7 @@ from mrc_stack._topology import Node
 from mrc_stack._units import PS_PER_US
 
 MAX_ROUNDS = 100
+ROUND_RTTS = 5  # then the next round starts, rather than wait for a lost probe to time out
 
 Cable = tuple[Node, Node]
 Replies = list[float | None]  # round trips in microseconds; None for a probe that was lost
@@ -42,12 +43,18 @@ async def _loop(
 ) -> dict[Cable, Replies]:
     replies: dict[Cable, Replies] = {cable: [] for each in loops.values() for cable, _ in each}
 
-    async def probe_from(host: Node) -> None:
+    async def one_round(host: Node, done: trio.Event) -> None:
         cables, probes = zip(*loops[host], strict=True)
+        results = await fabric[host.name].controller.probe(probes)
+        for cable, result in zip(cables, results, strict=True):
+            replies[cable].append(result.rtt_us)
+        done.set()
+
+    async def probe_from(host: Node) -> None:
         for _ in range(rounds):
-            results = await fabric[host.name].controller.probe(probes)
-            for cable, result in zip(cables, results, strict=True):
-                replies[cable].append(result.rtt_us)
+            nursery.start_soon(one_round, host, done := trio.Event())
+            with fabric._clock.move_on_after(ROUND_RTTS * known(fabric._engine.settings.base_rtt)):
+                await done.wait()
 
     try:
         async with trio.open_nursery() as nursery:

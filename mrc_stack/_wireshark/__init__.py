@@ -10,6 +10,7 @@ from mrc_stack._errors import InputError
 
 DISSECTOR = Path(__file__).with_name("mrc.lua")
 PROFILE_NAME = "MRC"
+_EXTCAP = Path(__file__).with_name("extcap.sh")
 _PROFILE = Path(__file__).with_name("profile")
 
 
@@ -35,7 +36,7 @@ def install(*, reset_profile: bool = False) -> dict[Path, str]:
 
     Wireshark saves a user's changes into the profile, so its files are replaced only on request.
     """
-    script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m {__name__}.extcap "$@"\n'
+    script = _EXTCAP.read_text(encoding="utf-8").replace("@PYTHON@", shlex.quote(sys.executable))
     ours = {plugin_path(): DISSECTOR.read_bytes()}
     # Where Wireshark looks for an extcap from 4.2 on, and where it did before.
     for folder in (plugin_path().parents[1], config_directory()):

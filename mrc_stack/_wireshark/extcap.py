@@ -1,6 +1,6 @@
 """Puts the links of the labs that are up into Wireshark's list of interfaces.
 
-Wireshark runs this once for each interface whenever it starts, so it must load very little.
+Wireshark runs extcap.sh, which leaves to this only what needs a lab.
 """
 
 import argparse
@@ -14,15 +14,6 @@ from mrc_stack._lab.address import Address, labs_up
 
 MOST_LISTED_LINKS = 128  # of a larger lab, the option `links` chooses
 PATIENCE_S = 2
-
-OPTIONS = """\
-arg {number=0}{call=--snaplen}{display=Bytes to keep of each frame}{type=unsigned}{default=0}\
-{tooltip=0 keeps whole frames; 256 keeps every header}
-"""
-LINKS_OPTION = """\
-arg {number=1}{call=--links}{display=Links}{type=string}\
-{tooltip=Such as h0:p3-leaf0, p3-spine1 or p3-*, with spaces between. Empty for all.}
-"""
 
 
 def _list_interfaces() -> None:
@@ -50,24 +41,18 @@ def _capture(address: Address, links: list[str], options: argparse.Namespace) ->
 
 
 def _answer(options: argparse.Namespace) -> None:
-    if options.extcap_interfaces or not options.extcap_interface:
-        _list_interfaces()
-        return
-    name, _, link = options.extcap_interface.removeprefix("mrc.").partition(".")
-    if options.extcap_dlts:
-        print("dlt {number=1}{name=EN10MB}{display=Ethernet}")
-    elif options.extcap_config:
-        print(OPTIONS if link else OPTIONS + LINKS_OPTION, end="")
-    elif options.capture:
+    if options.capture:
+        name, _, link = options.extcap_interface.removeprefix("mrc.").partition(".")
         _capture(Address(name), [link] if link else options.links.split(), options)
+    elif not options.extcap_interface:
+        _list_interfaces()
     elif options.extcap_capture_filter:
         print("A lab takes no capture filter")  # any output marks the filter as invalid
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
-    for flag in ("--extcap-interfaces", "--extcap-dlts", "--extcap-config", "--capture"):
-        parser.add_argument(flag, action="store_true")
+    parser.add_argument("--capture", action="store_true")
     for option in ("--extcap-interface", "--extcap-capture-filter", "--fifo", "--links"):
         parser.add_argument(option, nargs="?", default="", const="")
     parser.add_argument("--snaplen", type=int)

@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,17 @@ def hand_over(path: Path) -> None:
     if user := invoker():
         with suppress(OSError):
             os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+
+
+@contextmanager
+def handing_over(paths: Iterable[str | os.PathLike[str] | None]) -> Iterator[None]:
+    """Hands over those that appear within it. What was already there keeps its owner."""
+    new = [Path(path) for path in paths if path is not None and not os.path.lexists(path)]
+    try:
+        yield
+    finally:
+        for path in new:
+            hand_over(path)
 
 
 def process_options() -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
 
 import typer
 
+from mrc_stack import _sudo
 from mrc_stack._cli import summary
 from mrc_stack._cli.output import errors
 from mrc_stack._errors import InputError
@@ -42,10 +43,13 @@ class Exports:
         made = self._make_folder()
         try:
             tables = paths_in(self.csv) if self.csv else []
-            check_outputs([*outputs, self.report, *tables], inputs)
-            yield
+            files = [*outputs, self.report, *tables]
+            check_outputs(files, inputs)
+            with _sudo.handing_over(files):
+                yield
         finally:
             if made:
+                _sudo.hand_over(made)
                 with suppress(OSError):
                     made.rmdir()
 

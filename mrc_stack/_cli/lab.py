@@ -52,8 +52,8 @@ def up(
 
     def announce(lab: dict[str, Any]) -> None:
         verbs = ["top", "capture --wireshark", "down"]
-        if settings.hosts > 2 and not settings.external:
-            verbs.insert(0, "write-bw h0 h2")
+        if settings.hosts > 1 and not settings.external:
+            verbs.insert(0, f"write-bw h0 h{settings.hosts // 2}")
         if as_json:
             print_json(lab)
             sys.stdout.flush()

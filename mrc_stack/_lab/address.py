@@ -100,7 +100,7 @@ class Address:
         cause = "its process was killed"
         with suppress(OSError, IndexError):
             cause = self.log_path.read_text(errors="replace").splitlines()[-1].rstrip(".") or cause
-        return DiedError(f"{self} died: {cause}. Start it again with {self.command('up')}")
+        return DiedError(f"{self} died, and {self.command('up')} replaces it. The cause: {cause}")
 
     @contextmanager
     def _alone(self) -> Iterator[int]:

@@ -1,5 +1,6 @@
 """The lab's process: it holds the fabric, and serves each client in a task of its own."""
 
+import math
 import os
 import signal
 import socket
@@ -97,18 +98,26 @@ class Server:
             stack.enter_context(closing(channel))
             try:
                 operation, arguments = await channel.request()
+                if operation == "down":
+                    self._going_down.set()
+                else:
+                    await self._answer(lab, channel, operation, arguments)
             except (ConnectionError, ValueError, LookupError, TypeError):
-                return
-            if operation == "down":
-                self._last_to_close.push(stack.pop_all())  # the hang-up tells that all is gone
-                self._going_down.set()
-                return
-            try:
-                await channel.send(*await self._perform(lab, channel, operation, arguments))
-            except Exception as group:
-                if lab.fabric._clock.failure:
-                    await trio.sleep_forever()  # the lab dies, and the client will read why
-                await channel.send(Kind.ERROR, _as_message(self._explain(group)))
+                return  # not a request
+            finally:
+                # Then the hang-up tells that all is gone, and that the log holds any cause.
+                if self._going_down.is_set() or trio.current_effective_deadline() == -math.inf:
+                    self._last_to_close.push(stack.pop_all())
+
+    async def _answer(
+        self, lab: Lab, channel: Channel, operation: str, arguments: dict[str, Any]
+    ) -> None:
+        try:
+            await channel.send(*await self._perform(lab, channel, operation, arguments))
+        except Exception as group:
+            if lab.fabric._clock.failure:
+                await trio.sleep_forever()  # the lab dies, and the client will read why
+            await channel.send(Kind.ERROR, _as_message(self._explain(group)))
 
     async def _perform(
         self, lab: Lab, channel: Channel, operation: str, arguments: dict[str, Any]

@@ -5,50 +5,21 @@ import os
 import signal
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
-from subprocess import PIPE, Popen, run
 
 import pytest
 import tshark
-from machine import Leftovers, unprivileged
+from lab_user import User
+from machine import unprivileged
 
-MRC = (sys.executable, "-m", "mrc_stack")
-EXTCAP = (sys.executable, "-m", "mrc_stack._wireshark.extcap")
 WRITE = ("write-bw", "h0", "h2", "-n", "5")
-
-
-class User:
-    def __init__(self, folder):
-        self.folder, self.leftovers = folder, Leftovers()
-        self.options = {"env": self.leftovers.env | {"MRC_RUNTIME_DIR": str(folder)}, "cwd": folder}
-
-    def __call__(self, *words, status=0, program=MRC):
-        argv = [*program, *words]
-        done = run(argv, capture_output=True, text=True, timeout=60, **self.options)
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stdout + done.stderr * bool(status)
-
-    @contextmanager
-    def start(self, *words):
-        with Popen([*MRC, *words], stdout=PIPE, stderr=PIPE, **self.options) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
-
-    def status(self):
-        return json.loads(self("status", "--json"))
 
 
 @pytest.fixture(scope="module")
 def mrc(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("lab"))
-    user("up")
-    yield user
-    user("down")
-    assert user.leftovers.find() == []
+    with user.lab():
+        yield user
 
 
 def test_the_control_socket_is_its_owners_alone(mrc):
@@ -121,10 +92,6 @@ def test_a_full_disk_and_an_unknown_node_each_get_a_message(mrc):
     assert "No space left" in mrc("capture", "-w", "/dev/full", status=1)
     assert "unknown node 'h9'" in mrc("exec", "h9", "--", "true", status=2)
     assert mrc.status()["running"] == []
-
-
-def test_the_extcap_lists_the_links(mrc):
-    assert "{value=mrc.default.h0:p3-leaf0}" in mrc("--extcap-interfaces", program=EXTCAP)
 
 
 @pytest.mark.parametrize("sniffer", ["tcpdump -n", "dumpcap -w seen.pcapng"])

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+from importlib.metadata import version
 
 import pytest
 from running import mrc_command
@@ -202,3 +203,7 @@ def test_mrc_settings_shows_what_follows_from_an_option():
     assert values["cc.target_qdelay"] == "10us"
     assert values["queue.data"] == "625000B"
     assert values["queue.last_hop_ecn"] is True
+
+
+def test_the_version_is_the_installed_one():
+    assert mrc_command("--version").stdout == f"mrc-stack {version('mrc-stack')}\n"

@@ -62,13 +62,14 @@ void engine_leave(struct engine *engine, uint32_t node)
 
 static void hand_to_wire(struct engine *engine, struct node *node)
 {
+    for (uint32_t index = 0; index < node->sent_count; index++)
+        __builtin_prefetch(&node->sent[index]->to);
     for (uint32_t index = 0; index < node->sent_count; index++) {
         struct link *link = node->sent[index];
-        if (!link->to->to_carry)
+        if (!link->to->to_carry_count)
             engine->receivers[engine->receiver_count++] = link->to;
         link->awaits_wire = true;
-        link->next_to_carry = link->to->to_carry;
-        link->to->to_carry = link;
+        link->to->to_carry[link->to->to_carry_count++] = link;
     }
     node->sent_count = 0;
 }
@@ -131,8 +132,8 @@ static void carry_to_node(void *context, uint32_t item, uint32_t worker)
     struct engine *engine = context;
     struct node *node = engine->receivers[item];
     engine->wire->carry(engine->wire, node, &engine->caches[worker]);
-    for (; node->to_carry; node->to_carry = node->to_carry->next_to_carry)
-        node->to_carry->awaits_wire = false;
+    while (node->to_carry_count)
+        node->to_carry[--node->to_carry_count]->awaits_wire = false;
 }
 
 static void transfer(struct engine *engine)

@@ -69,6 +69,7 @@ static void transmit_troubled(struct link *link, const struct mrc_config *config
     if (fault->jitter_ps)
         arrival += (mrc_time)(random_fraction(&link->random) * (double)fault->jitter_ps);
     arrival = in_order(link, arrival) + verdict.delay_ps;
+    link->reordered |= verdict.delay_ps != 0;
     post(link, frame, arrival);
     if (verdict.duplicate)
         post(link, frame_from(frames, frame->bytes, frame->length), arrival);
@@ -90,7 +91,6 @@ void link_deliver(struct link *link, struct frame *frame)
 {
     struct frame_list *inbox = &link->inbox;
     frame->crossed = false;
-    frame_forbid_from(frame, frame->length);
     if (!inbox->head || inbox->tail->time <= frame->time) {
         frame_append(inbox, frame);
     } else {
@@ -102,6 +102,20 @@ void link_deliver(struct link *link, struct frame *frame)
     }
     if (inbox->head == frame)
         timers_set(&link->to->timers, &link->arrival, frame->time);
+}
+
+void link_deliver_outbox(struct link *link)
+{
+    if (link->reordered) {
+        for (struct frame *frame; (frame = frame_take(&link->outbox));)
+            link_deliver(link, frame);
+        return;
+    }
+    if (!link->inbox.head)
+        timers_set(&link->to->timers, &link->arrival, link->outbox.head->time);
+    *(link->inbox.head ? &link->inbox.tail->next : &link->inbox.head) = link->outbox.head;
+    link->inbox.tail = link->outbox.tail;
+    link->outbox.head = NULL;
 }
 
 static inline uint64_t absorb(uint64_t hash, uint64_t word)
@@ -130,6 +144,7 @@ static uint64_t digest_frame(uint64_t digest, struct frame *frame)
 struct frame *link_receive(struct link *link, const struct mrc_config *config)
 {
     struct frame *frame = frame_take(&link->inbox);
+    frame_forbid_from(frame, frame->length);
     link->frames++;
     link->bytes += frame->length;
     link->digest = digest_frame(link->digest, frame);

@@ -20,12 +20,12 @@ struct link {
     struct frame *strays; /* the first of the frames that did not come from the device */
     bool troubled;        /* it has a fault or a rule */
     bool awaits_wire, dark;
+    bool reordered; /* a rule has delayed a frame, at some time */
     uint16_t from_port, to_port;
     struct node *from;
 
     /* The receiver's. */
     struct node *to;
-    struct link *next_to_carry;
     struct timer arrival;
     struct frame_list inbox;
     uint64_t digest, frames, bytes;
@@ -47,6 +47,8 @@ void link_transmit(struct link *link, const struct mrc_config *config, struct fr
                    struct frame *frame, mrc_time now);
 /* For the wire: the frame is at the far end, and waits there for its time. */
 void link_deliver(struct link *link, struct frame *frame);
+/* The same for the whole outbox. */
+void link_deliver_outbox(struct link *link);
 /* Takes the first frame of the inbox, and counts it. */
 struct frame *link_receive(struct link *link, const struct mrc_config *config);
 

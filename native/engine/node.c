@@ -11,6 +11,7 @@ enum { RANK_DEPARTURE = 0, RANK_ARRIVAL = 1 << 16, RANK_DEVICE = 2 << 16, RANK_F
 void node_init(struct node *node)
 {
     node->sent = (struct link **)allocate(node->device->port_count, sizeof(void *));
+    node->to_carry = (struct link **)allocate(node->device->port_count, sizeof(void *));
     node->due.rank = node->index;
     node->device_timer.rank = RANK_DEVICE;
     node->flow_timer.rank = RANK_FLOW;
@@ -27,6 +28,7 @@ void node_free(struct node *node)
     device_destroy(node->device);
     timers_free(&node->timers);
     free((void *)node->sent);
+    free((void *)node->to_carry);
     free(node->ports);
 }
 

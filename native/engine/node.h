@@ -16,7 +16,8 @@ struct node {
     struct timer due;   /* in the engine's heap */
     struct link **sent; /* its links that have something new for the wire */
     uint32_t sent_count;
-    struct link *to_carry; /* links toward it that wait for the wire */
+    struct link **to_carry; /* links toward it that wait for the wire */
+    uint32_t to_carry_count;
     uint32_t index;
     bool has_strays; /* the wire found foreign frames on links toward it */
 };

@@ -4,14 +4,15 @@
 static void carry(struct wire *wire, struct node *receiver, struct frame_cache *frames)
 {
     (void)wire, (void)frames;
-    for (struct link *link = receiver->to_carry; link; link = link->next_to_carry) {
-        __builtin_prefetch(link->outbox.head);
-        __builtin_prefetch(link->outbox.tail);
-        __builtin_prefetch(link->inbox.tail);
-    }
-    for (struct link *link = receiver->to_carry; link; link = link->next_to_carry)
-        for (struct frame *frame; (frame = frame_take(&link->outbox));)
-            link_deliver(link, frame);
+    struct link *const *links = receiver->to_carry;
+    const uint32_t count = receiver->to_carry_count;
+    for (uint32_t index = 0; index < count; index++)
+        prefetch(links[index], offsetof(struct link, digest));
+    for (uint32_t index = 0; index < count; index++)
+        __builtin_prefetch(links[index]->inbox.head ? links[index]->inbox.tail
+                                                    : links[index]->outbox.head);
+    for (uint32_t index = 0; index < count; index++)
+        link_deliver_outbox(links[index]);
 }
 
 struct wire *memory_wire_create(void)

@@ -198,7 +198,8 @@ static void carry(struct wire *wire, struct node *receiver, struct frame_cache *
 {
     struct crossing crossing = {
         .veth = CONTAINER_OF(wire, struct veth_wire, wire), .receiver = receiver, .frames = frames};
-    for (struct link *link = receiver->to_carry; link; link = link->next_to_carry) {
+    for (uint32_t index = 0; index < receiver->to_carry_count; index++) {
+        struct link *link = receiver->to_carry[index];
         while (link->outbox.head) {
             send_some(&crossing, link);
             if (crossing.count == crossing.veth->batch)

@@ -1,9 +1,10 @@
 """Runs a scenario."""
 
+import gc
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import trio
 
 from mrc_stack._capacity import check_memory
 from mrc_stack._capture import check_snaplen
+from mrc_stack._connection import connect
 from mrc_stack._fabric import Fabric, open_with, topology_of
 from mrc_stack._outputs import check_outputs
 from mrc_stack._scenario.collect import Start, collect
@@ -54,12 +56,24 @@ def _seed(fabric: Fabric, number: int) -> int:
     return (fabric._engine.settings.seed << 20 | number) % 2**64
 
 
-async def _open_stream(fabric: Fabric, flow: Flow, number: int, options: RunOptions) -> Stream:
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """For making many objects that all stay alive, which the collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _open_stream(fabric: Fabric, flow: Flow, number: int, options: RunOptions) -> Stream:
+    src, dst = fabric[flow.src], fabric[flow.dst]
     connections = [
-        await fabric.connect(flow.src, flow.dst, traffic_class=flow.traffic_class)
-        for _ in range(flow.qps)
+        connect(src, dst, {"traffic_class": flow.traffic_class}) for _ in range(flow.qps)
     ]
-    payload = options.payload(fabric[flow.src], fabric[flow.dst], flow.size, _seed(fabric, number))
+    payload = options.payload(src, dst, flow.size, _seed(fabric, number))
     return Stream(fabric, connections, payload, flow.message, flow.depth)
 
 
@@ -108,9 +122,10 @@ async def run_on(
         if options.pcap is not None:
             stack.enter_context(fabric.capture(options.pcap, snaplen=options.snaplen))
         streams = []
-        for number, flow in enumerate(flows):
-            streams.append((flow, stream := await _open_stream(fabric, flow, number, options)))
-            stack.callback(stream.close)
+        with _without_gc():
+            for number, flow in enumerate(flows):
+                streams.append((flow, stream := _open_stream(fabric, flow, number, options)))
+                stack.callback(stream.close)
         repeats = [
             (plan, _open_repeat(fabric, plan, number, stack))
             for number, plan in enumerate(scenario.collective)
@@ -127,7 +142,8 @@ async def run_on(
         with fabric._clock.move_on_after(scenario.timeout):
             await _until_all_end(fabric, work)
         ran = time.monotonic()
-        result = collect(fabric, start, scenario, streams, repeats)
+        with _without_gc():
+            result = collect(fabric, start, scenario, streams, repeats)
     result.wall.setup_s, result.wall.run_s = ready - began, ran - ready
     result.wall.teardown_s = time.monotonic() - ran
     return result

@@ -58,7 +58,7 @@ def _seed(fabric: Fabric, number: int) -> int:
 
 @contextmanager
 def _without_gc() -> Iterator[None]:
-    """For making many objects that all stay alive, which the collector would scan again and again."""
+    """For making many objects that all stay alive, which the collector would keep scanning."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -195,7 +195,8 @@ bool qp_complete_receive(struct qp *qp, uint32_t imm, uint32_t length, mrc_time 
     struct receive_batch *batch = ring_first(&qp->receives);
     if (!batch || batch->doorbell > now)
         return false;
-    if (batch->count != MRC_ENDLESS_RECEIVES && --batch->count == 0)
+    batch->count -= batch->count != MRC_ENDLESS_RECEIVES;
+    if (!batch->count)
         qp->receives.head++;
     struct mrc_notice *notice = qp_notify(qp, MRC_NOTICE_RECEIVED, now);
     notice->value = imm;

@@ -189,8 +189,9 @@ static void finish(struct crossing *crossing)
     for (uint32_t round = 0; crossing->missing && round < MAX_FOREIGN_BATCHES * MAX_BATCH; round++)
         if (!read_some(crossing, crossing->missing) && !wait_for_more(crossing))
             break;
-    while (crossing->missing)
-        give_up_on(crossing, crossing->first_missing);
+    for (uint32_t index = crossing->first_missing; index < crossing->count; index++)
+        if (crossing->sent[index].frame)
+            give_up_on(crossing, index);
     crossing->count = crossing->first_missing = 0;
 }
 

@@ -179,10 +179,12 @@ def link_series(engine: Engine, links: Sequence[int]) -> LinkSeries:
     )
 
 
-def qp_series(engine: Engine, qp: Any) -> QpSeries:
+def qp_series(engine: Engine, qp: Any, receiver: Any = None) -> QpSeries:
+    """With `receiver`, the rate is that QP's: all three are then of one direction."""
+    receiver = receiver or qp
     return QpSeries(
         interval_ps(engine) / PS_PER_US,
-        _rates(engine, _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_RECEIVED_BYTES)),
+        _rates(engine, _read(engine, lib.mrc_qp_series, receiver, lib.MRC_SERIES_RECEIVED_BYTES)),
         _read(engine, lib.mrc_qp_series, qp, lib.MRC_SERIES_CWND_BYTES),
         [
             rtt // 1000 / 1000 if rtt else 0.0

@@ -68,13 +68,13 @@ def _across(merge: Callable[[Any], Any], rows: Iterable[Sequence[Any]]) -> list[
 
 
 def _qp_result(sender: Connection, receiver: Connection) -> QpResult:
-    series = sender.series
-    return QpResult(
+    series = _telemetry.qp_series(sender.qp._engine, sender.qp._pointer, receiver.qp._pointer)
+    return QpResult.model_construct(  # validating would only copy each series
         qpn=sender.qp.qpn,
         peer_qpn=receiver.qp.qpn,
         sender=sender.stats,
         receiver=receiver.stats,
-        series_gbps=receiver.series.received_gbps,
+        series_gbps=series.received_gbps,
         series_cwnd_bytes=series.cwnd_bytes,
         series_rtt_us=series.rtt_us,
     )

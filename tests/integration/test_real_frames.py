@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -11,10 +12,11 @@ import pytest
 import trio
 import tshark
 from machine import Leftovers, forbidding, unprivileged
-from running import MRC, Transfer, mrc_command
+from running import MRC, Transfer, mrc_command, run
 
 import mrc_stack as mrc
 from mrc_stack._cli.demo import FILTERS
+from mrc_stack._engine import Engine
 
 EVERYTHING = """
 [[pattern]]
@@ -255,3 +257,21 @@ async def test_two_fabrics_at_once_each_match_one_alone():
         nursery.start_soon(use_a_fabric)
         nursery.start_soon(use_a_fabric)
     assert digests == [digests[0]] * 3
+
+
+@pytest.mark.parametrize("rmem_max", [212_992, 8_000])
+async def test_no_socket_is_sent_more_than_it_holds(monkeypatch, rmem_max):
+    """The usual limit holds 48 full frames, and each switch here gets 128 in a window."""
+    use_veth = Engine.use_veth
+
+    def with_small_buffers(engine, sockets, ifindexes):
+        for descriptor in sockets:
+            with socket.socket(fileno=os.dup(descriptor)) as raw:
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, rmem_max)
+        use_veth(engine, sockets, ifindexes)
+
+    monkeypatch.setattr(Engine, "use_veth", with_small_buffers)
+    fabric = {"planes": 1, "hosts": 16, "leaves": 1, "link_rate": "400Gbps"}
+    result = await run(pattern=[{"kind": "permutation", "size": "1MiB"}], fabric=fabric)
+    assert result.ok
+    assert result.totals.wire_lost == 0

@@ -207,3 +207,9 @@ def test_mrc_settings_shows_what_follows_from_an_option():
 
 def test_the_version_is_the_installed_one():
     assert mrc_command("--version").stdout == f"mrc-stack {version('mrc-stack')}\n"
+
+
+async def test_a_stored_result_reads_back_whole(tmp_path):
+    result = await run_text(tmp_path, CLEAN)
+    assert result.events
+    assert mrc.Result.model_validate_json(result.to_json()).model_dump() == result.model_dump()

@@ -2,12 +2,12 @@
 
 import dataclasses
 import json
-import os
 import resource
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -58,7 +58,7 @@ class Namespaces:
             self._control, theirs = socket.socketpair()
             undo.enter_context(self._control)
             with theirs:
-                self._log = undo.enter_context(os.fdopen(os.memfd_create("keeper"), "rb"))
+                self._log = undo.enter_context(tempfile.TemporaryFile())
                 # In a session of its own it outlasts Ctrl-C, until we have stopped in good order.
                 self._keeper = subprocess.Popen(
                     [sys.executable, "-P", _program("keeper.py")],

@@ -49,10 +49,10 @@ repair = "30us"
 """
 
 COUNT_FRAMES = """
-import socket, sys
+import os, socket, sys
 raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
 raw.bind(("p3-leaf0", 3))
-print("ready", flush=True)
+os.write(1, b"ready\\n")
 sys.stdin.read()
 raw.setblocking(False)
 try:

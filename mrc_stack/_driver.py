@@ -4,7 +4,9 @@ import math
 from typing import TYPE_CHECKING
 
 import trio
-from trio.testing import wait_all_tasks_blocked
+
+# Its public home, trio.testing, imports pytest, which would add a fifth to a small run.
+from trio._core import wait_all_tasks_blocked
 
 if TYPE_CHECKING:
     from mrc_stack._clock import Clock

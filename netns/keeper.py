@@ -8,6 +8,7 @@ since nothing is named or mounted, the kernel removes the rest.
 import ctypes
 import errno
 import fcntl
+import gc
 import json
 import os
 import select
@@ -241,6 +242,7 @@ class Keeper:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # frequent collections slow the import of pyroute2
     keeper = Keeper(socket.socket(fileno=sys.stdin.fileno()))
     with suppress(ConnectionError):
         keeper.serve()

@@ -1,5 +1,6 @@
 """The `mrc` command. Each module here holds a command or two, and imports what it needs late."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -15,6 +16,9 @@ from mrc_stack._cli.output import errors
 from mrc_stack._cli.perftest import write_bw, write_lat
 from mrc_stack._cli.plan import plan
 from mrc_stack._errors import MrcError
+
+# Between collections. What imports and results allocate stays alive, so scanning it is wasted.
+YOUNG_OBJECTS = 100_000
 
 app = typer.Typer(
     name="mrc",
@@ -69,10 +73,12 @@ def _options(
 def main() -> None:
     """Runs the command line, and turns each of our errors into one message and an exit status."""
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    gc.set_threshold(YOUNG_OBJECTS)
     try:
         try:
             app(prog_name="mrc")
         finally:
+            gc.freeze()  # or Python scans everything several times on its way out
             sys.stdout.flush()
     except MrcError as error:
         errors.print(f"mrc: {error}", soft_wrap=True)

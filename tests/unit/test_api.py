@@ -303,6 +303,7 @@ async def test_a_full_disk_stops_the_capture_but_not_the_write(fabric):
     "code", ["import mrc_stack; mrc_stack.open_fabric", "import mrc_stack._cli"]
 )
 def test_nothing_heavy_is_imported_unasked(code):
-    check = f"{code}; import sys; print({{'scapy', 'numpy', 'matplotlib'}} & set(sys.modules))"
+    heavy = {"scapy", "numpy", "matplotlib", "pytest"}
+    check = f"{code}; import sys; print({heavy} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr

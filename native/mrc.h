@@ -86,6 +86,7 @@ struct mrc_config {
     uint32_t class_count;
     struct mrc_class_config classes[MRC_CLASSES];
     const struct mrc_path_policy *path_policy;
+    bool folding; /* the engine's own; see base/fold.h */
 
     /* The baselines: RoCEv2 RC in place of MRC. The rest of this is for them alone. */
     bool rc;

@@ -18,10 +18,11 @@ struct frame {
     uint64_t ending;
     uint32_t ending_length;
     uint32_t length;
-    uint16_t ingress; /* the port by which it entered the switch that holds it */
-    uint8_t queue;    /* where it waits to leave */
-    uint8_t size;     /* a frame_size */
-    bool crossed;     /* another program has already sent it over the veth */
+    uint16_t ingress;      /* the port by which it entered the switch that holds it */
+    uint16_t last_word_at; /* while it is folded: the last whole word of pattern that it holds */
+    uint8_t queue;         /* where it waits to leave */
+    uint8_t size;          /* a frame_size */
+    bool crossed;          /* another program has already sent it over the veth */
     _Alignas(8) uint8_t bytes[];
 };
 
@@ -44,7 +45,18 @@ static inline uint32_t frame_capacity(enum frame_size size)
 
 static inline void frame_forbid_from(struct frame *frame, uint32_t offset)
 {
-    ASAN_POISON_MEMORY_REGION(frame->bytes + offset, frame_capacity(frame->size) - offset);
+    if (offset < frame_capacity(frame->size))
+        ASAN_POISON_MEMORY_REGION(frame->bytes + offset, frame_capacity(frame->size) - offset);
+}
+
+/* Switches change only the first bytes of a frame, or else its length. */
+static inline uint64_t frame_ending(struct frame *frame)
+{
+    if (frame->ending_length != frame->length || frame->length < SMALL_FRAME_BYTES) {
+        memcpy(&frame->ending, frame->bytes + frame->length - 8, 8);
+        frame->ending_length = frame->length;
+    }
+    return frame->ending;
 }
 
 struct frame_list {

@@ -1,6 +1,8 @@
 /* Gathers each window's arrivals in time order, as pcapng Enhanced Packet Blocks. */
 #include "engine/capture.h"
 
+#include "base/fold.h"
+
 #include <stdlib.h>
 
 enum { FULL_BYTES = 1 << 20, ENHANCED_PACKET_BLOCK = 6 };
@@ -103,7 +105,7 @@ static void append_block(struct capture *capture, const struct sighting *sightin
     uint8_t *block = capture->blocks + capture->length;
     memcpy(block + total - sizeof tail, tail, sizeof tail);
     memcpy(block, head, sizeof head);
-    memcpy(block + sizeof head, sighting->frame->bytes, kept);
+    frame_copy_out(sighting->frame, block + sizeof head, kept);
     capture->length += total;
     capture->frames++;
 }

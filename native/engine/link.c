@@ -1,6 +1,7 @@
 /* What a link does to a frame: time, faults, counters and the digest. */
 #include "engine/link.h"
 
+#include "base/fold.h"
 #include "engine/node.h"
 #include "engine/rules.h"
 #include "packet/envelope.h"
@@ -24,22 +25,12 @@ static inline uint64_t word_at(const uint8_t *at)
     return le64toh(word);
 }
 
-/* Switches change only the first bytes of a frame, or else its length. */
-static uint64_t ending_of(struct frame *frame)
-{
-    if (frame->ending_length != frame->length || frame->length < SMALL_FRAME_BYTES) {
-        frame->ending = word_at(frame->bytes + frame->length - 8);
-        frame->ending_length = frame->length;
-    }
-    return frame->ending;
-}
-
 static void post(struct link *link, struct frame *frame, mrc_time arrival)
 {
     if (!link->outbox.head && !link->awaits_wire)
         node_note_sent(link->from, link);
     frame->time = arrival;
-    ending_of(frame); /* while a new frame is still in the cache */
+    frame_ending(frame); /* while a new frame is still in the cache */
     frame_append(&link->outbox, frame);
 }
 
@@ -60,6 +51,7 @@ static void transmit_troubled(struct link *link, const struct mrc_config *config
         return;
     }
     if (random_chance(&link->random, fault->corruption)) {
+        frame = frame_unfold(frames, frame);
         uint32_t bit = random_below(&link->random, frame->length * 8);
         frame->bytes[bit / 8] ^= 1 << bit % 8;
         frame->ending_length = 0;
@@ -70,6 +62,8 @@ static void transmit_troubled(struct link *link, const struct mrc_config *config
         arrival += (mrc_time)(random_fraction(&link->random) * (double)fault->jitter_ps);
     arrival = in_order(link, arrival) + verdict.delay_ps;
     link->reordered |= verdict.delay_ps != 0;
+    if (verdict.duplicate)
+        frame = frame_unfold(frames, frame);
     post(link, frame, arrival);
     if (verdict.duplicate)
         post(link, frame_from(frames, frame->bytes, frame->length), arrival);
@@ -131,7 +125,7 @@ static uint64_t digest_frame(uint64_t digest, struct frame *frame)
     const uint8_t *at = frame->bytes;
     const uint8_t *end = at + MIN(frame->length, LINK_DIGEST_BYTES);
     uint64_t even = absorb(1, (uint64_t)frame->time);
-    uint64_t odd = absorb(frame->length, ending_of(frame));
+    uint64_t odd = absorb(frame->length, le64toh(frame_ending(frame)));
     for (; at + 16 <= end; at += 16) {
         even = absorb(even, word_at(at));
         odd = absorb(odd, word_at(at + 8));

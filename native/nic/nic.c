@@ -2,6 +2,7 @@
  * scheduler fill whatever room that makes. */
 #include "nic/nic.h"
 
+#include "base/fold.h"
 #include "nic/endpoint.h"
 #include "nic/qp.h"
 #include "nic/region.h"
@@ -56,6 +57,7 @@ static void handle_frame(struct device *device, unsigned port, struct frame *fra
     struct nic *nic = nic_of(device);
     struct mrc_packet packet;
     enum mrc_parse parsed = MRC_PARSE_MALFORMED;
+    frame = frame_unfold(device->frames, frame);
     if (frame_is_ipv6(frame->bytes, frame->length) && nic->ports_enabled >> port & 1)
         parsed = mrc_packet_parse(&packet, frame->bytes, frame->length,
                                   ip_is_trimmed(frame->bytes + ETH_BYTES, &device->config->dscp));

@@ -50,6 +50,7 @@ struct mrc_notice *nic_notify(struct nic *nic, enum mrc_notice_kind kind, mrc_ti
 struct draft {
     struct frame *frame;
     uint32_t payload_at, plane;
+    uint32_t word_at; /* if the payload is pattern: where a word of it begins, or would */
 };
 struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route route,
                        unsigned queue);

@@ -60,7 +60,6 @@ struct pick {
 struct pick paths_pick(struct paths *paths, uint16_t room, const struct path *failed, mrc_time now);
 /* For a probe or a lone duplicate: a working path, on another plane each time. May be NULL. */
 struct path *paths_pick_spare(struct paths *paths);
-void paths_shuffle(struct paths *paths, struct plane_paths *plane);
 
 static inline struct path *path_of(struct mrc_path *view)
 {

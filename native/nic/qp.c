@@ -168,6 +168,8 @@ bool qp_send_write(struct qp *qp, uint32_t number, uint64_t offset, struct mrc_p
     struct draft draft = nic_begin(qp->nic, packet, route, QUEUE_DATA + qp->attr.traffic_class);
     if (length)
         region_read(region, address, draft.frame->bytes + draft.payload_at, length);
+    if (length && region->plan.backing != MRC_BACKING_BUFFER)
+        draft.word_at = draft.payload_at - (address - region->plan.address) % 8;
     nic_finish(qp->nic, packet, draft, now);
     qp->stats.plane_bytes[route.plane] += length;
     return true;

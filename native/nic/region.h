@@ -2,8 +2,8 @@
  * a user's buffer, or a pattern that is generated and checked and takes no memory at all. */
 #pragma once
 
+#include "base/pattern.h"
 #include "base/table.h"
-#include "nic/pattern.h"
 
 struct region {
     struct table_entry entry; /* its key, which is both lkey and rkey */

@@ -1,4 +1,5 @@
 /* From a route to a frame in a port's queue: the envelope of each routing mode (§9.3). */
+#include "base/fold.h"
 #include "nic/nic.h"
 #include "packet/address.h"
 
@@ -80,7 +81,7 @@ struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route 
     struct frame *frame =
         frame_new(nic->device.frames, packet->payload_length ? FRAME_FULL : FRAME_SMALL);
     frame->queue = (uint8_t)queue;
-    struct draft draft = {frame, packet_emit(packet, frame->bytes), route.plane};
+    struct draft draft = {frame, packet_emit(packet, frame->bytes), route.plane, 0};
     packet->srh.segments = NULL;
     return draft;
 }
@@ -88,6 +89,8 @@ struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route 
 void nic_finish(struct nic *nic, const struct mrc_packet *packet, struct draft draft, mrc_time now)
 {
     draft.frame->length = packet_seal(packet, draft.frame->bytes, draft.payload_at);
+    if (draft.word_at && nic->device.config->folding)
+        draft.frame = frame_fold(nic->device.frames, draft.frame, draft.word_at);
     if (draft.frame->queue >= QUEUE_DATA)
         nic->room[draft.frame->queue - QUEUE_DATA] &= ~(1U << draft.plane);
     device_enqueue(&nic->device, draft.plane, draft.frame, now);

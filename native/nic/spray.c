@@ -3,7 +3,7 @@
 
 enum { ROUNDS_PER_SHUFFLE = 64 };
 
-void paths_shuffle(struct paths *paths, struct plane_paths *plane)
+static void shuffle(struct paths *paths, struct plane_paths *plane)
 {
     for (uint32_t last = plane->count; last > 1; last--) {
         uint32_t drawn = random_below(&paths->qp->random, last);
@@ -53,7 +53,7 @@ static void turn_past(struct paths *paths, struct plane_paths *plane, const stru
     }
     if (plane->rounds >= ROUNDS_PER_SHUFFLE) {
         plane->rounds = 0;
-        paths_shuffle(paths, plane);
+        shuffle(paths, plane);
     }
 }
 

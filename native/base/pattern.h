@@ -14,6 +14,8 @@ struct pattern_check {
 };
 
 void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length);
+/* `out` begins with a word of some pattern; this makes it `length` bytes of it. */
+void pattern_continue(uint8_t *out, uint32_t length);
 /* `length` is at most MRC_MAX_FRAME. */
 void pattern_verify(struct pattern_check *check, uint64_t seed, uint64_t offset,
                     const uint8_t *data, uint32_t length);

@@ -1,5 +1,5 @@
 /* Generating and checking the pattern. */
-#include "nic/pattern.h"
+#include "base/pattern.h"
 
 #include "base/random.h"
 
@@ -13,21 +13,31 @@ static uint8_t byte_at(uint64_t origin, uint64_t offset)
     return (uint8_t)((origin + offset / 8 * STEP) >> offset % 8 * 8);
 }
 
-void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length)
+static void count_up(uint64_t word, uint8_t *out, size_t length)
 {
-    const uint64_t origin = scramble(seed);
-    const uint8_t *end = out + length;
-    for (; offset % 8 && out < end; offset++)
-        *out++ = byte_at(origin, offset);
-    size_t words = (size_t)(end - out) / 8;
-    uint64_t word = origin + offset / 8 * STEP;
+    const size_t words = length / 8;
 #pragma GCC unroll 8
     for (size_t index = 0; index < words; index++, word += STEP) {
         uint64_t little = htole64(word);
         memcpy(out + 8 * index, &little, 8);
     }
-    for (out += 8 * words, offset += 8 * words; out < end; offset++)
+    for (size_t index = 8 * words; index < length; index++)
+        out[index] = byte_at(word, index % 8);
+}
+
+void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length)
+{
+    const uint64_t origin = scramble(seed);
+    for (; offset % 8 && length; offset++, length--)
         *out++ = byte_at(origin, offset);
+    count_up(origin + offset / 8 * STEP, out, length);
+}
+
+void pattern_continue(uint8_t *out, uint32_t length)
+{
+    uint64_t little;
+    memcpy(&little, out, 8);
+    count_up(le64toh(little), out, length);
 }
 
 static void cover(struct pattern_check *check, struct span added)

@@ -1,0 +1,56 @@
+/* Folding and unfolding frames. */
+#include "base/fold.h"
+
+#include "base/pattern.h"
+
+enum { WORD_BYTES = sizeof(uint64_t) };
+
+static bool is_folded(const struct frame *frame)
+{
+    return frame->length > frame_capacity(frame->size);
+}
+
+static struct frame *twin_of(struct frame_cache *cache, const struct frame *frame,
+                             enum frame_size size)
+{
+    struct frame *twin = frame_new(cache, size);
+    *twin = *frame;
+    twin->size = size;
+    return twin;
+}
+
+struct frame *frame_fold(struct frame_cache *cache, struct frame *frame, uint32_t word_at)
+{
+    if (frame->length < SMALL_FRAME_BYTES + WORD_BYTES)
+        return frame;
+    frame_ending(frame);
+    struct frame *folded = twin_of(cache, frame, FRAME_SMALL);
+    memcpy(folded->bytes, frame->bytes, SMALL_FRAME_BYTES);
+    folded->last_word_at =
+        SMALL_FRAME_BYTES - WORD_BYTES - (SMALL_FRAME_BYTES - word_at) % WORD_BYTES;
+    frame_free(cache, frame);
+    return folded;
+}
+
+struct frame *frame_unfold(struct frame_cache *cache, struct frame *frame)
+{
+    if (!is_folded(frame))
+        return frame;
+    struct frame *whole = twin_of(cache, frame, FRAME_FULL);
+    frame_copy_out(frame, whole->bytes, frame->length);
+    frame_free(cache, frame);
+    return whole;
+}
+
+void frame_copy_out(const struct frame *frame, uint8_t *out, uint32_t length)
+{
+    if (length <= frame_capacity(frame->size)) {
+        memcpy(out, frame->bytes, length);
+        return;
+    }
+    memcpy(out, frame->bytes, SMALL_FRAME_BYTES);
+    pattern_continue(out + frame->last_word_at, length - frame->last_word_at);
+    const uint32_t ending_at = frame->length - WORD_BYTES;
+    if (length > ending_at)
+        memcpy(out + ending_at, &frame->ending, length - ending_at);
+}

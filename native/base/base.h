@@ -27,13 +27,22 @@ static inline void *reserve(void *items, uint32_t *capacity, uint32_t needed, si
     return reallocate(items, *capacity, size);
 }
 
+enum { CACHE_LINE = 64 };
+
 /* Always inlined: gcc drops calls to a function that does nothing but prefetch. */
 static ALWAYS_INLINE void prefetch(const void *start, size_t size)
 {
-    enum { CACHE_LINE = 64 };
     for (size_t offset = 0; offset < size; offset += CACHE_LINE)
         __builtin_prefetch((const char *)start + offset);
     __builtin_prefetch((const char *)start + size - 1);
+}
+
+/* The same by real loads, since a CPU may drop prefetches that come in a crowd. */
+static ALWAYS_INLINE void warm(const void *start, size_t size)
+{
+    for (size_t offset = 0; offset < size; offset += CACHE_LINE)
+        (void)((const volatile char *)start)[offset];
+    (void)((const volatile char *)start)[size - 1];
 }
 
 static inline uint32_t power_of_two_at_least(uint32_t value)

@@ -74,6 +74,16 @@ static void hand_to_wire(struct engine *engine, struct node *node)
     node->sent_count = 0;
 }
 
+static int compare_nodes(const void *left, const void *right)
+{
+    return (int)(*(struct node *const *)left - *(struct node *const *)right);
+}
+
+static void sort_by_address(struct node **nodes, uint32_t count)
+{
+    qsort((void *)nodes, count, sizeof(void *), compare_nodes);
+}
+
 /* Lists the nodes with an event before the window's end: they are the top of the heap. */
 static void list_running(struct engine *engine)
 {
@@ -87,13 +97,15 @@ static void list_running(struct engine *engine)
                 engine->running[engine->running_count++] =
                     CONTAINER_OF(agenda->heap[child].timer, struct node, due);
     }
+    if (engine->running_count > CACHED_NODES)
+        sort_by_address(engine->running, engine->running_count);
 }
 
 static void run_node(void *context, uint32_t item, uint32_t worker)
 {
     struct engine *engine = context;
     if (engine->running_count > CACHED_NODES)
-        node_prefetch(engine->running[item]);
+        node_warm(engine->running[item], engine->window_end);
     node_run(engine->running[item], &engine->caches[worker], engine->window_end);
 }
 
@@ -138,6 +150,8 @@ static void carry_to_node(void *context, uint32_t item, uint32_t worker)
 
 static void transfer(struct engine *engine)
 {
+    if (engine->receiver_count > CACHED_NODES)
+        sort_by_address(engine->receivers, engine->receiver_count);
     workers_share(engine->workers, carry_to_node, engine, engine->receiver_count);
     for (uint32_t index = 0; index < engine->receiver_count; index++) {
         reschedule(engine, engine->receivers[index]);

@@ -8,6 +8,8 @@
 /* At one instant: frames leave, then frames arrive, each by port, and then timers fire. */
 enum { RANK_DEPARTURE = 0, RANK_ARRIVAL = 1 << 16, RANK_DEVICE = 2 << 16, RANK_FLOW };
 
+enum { WARM_LINKS = 256 };
+
 void node_init(struct node *node)
 {
     node->sent = (struct link **)allocate(node->device->port_count, sizeof(void *));
@@ -102,40 +104,53 @@ static struct link *link_of(const struct node *node, uint32_t place)
     return rank >= RANK_ARRIVAL && rank < RANK_DEVICE ? node->ports[rank - RANK_ARRIVAL].in : NULL;
 }
 
-static ALWAYS_INLINE void prefetch_outputs(const struct node *node)
+static void warm_outputs(const struct node *node)
 {
     const struct egress *ports = node->device->ports;
     for (uint32_t port = 0; port < node->device->port_count; port++) {
-        prefetch(node->ports[port].out, offsetof(struct link, to));
-        prefetch(&ports[port], offsetof(struct egress, queues[QUEUE_DATA + 1]));
+        warm(node->ports[port].out, offsetof(struct link, to));
+        warm(&ports[port], offsetof(struct egress, queues[QUEUE_DATA + 1]));
     }
     for (uint32_t port = 0; port < node->device->port_count; port++) {
-        if (ports[port].backlog) {
-            __builtin_prefetch(ports[port].queues[QUEUE_CONTROL].frames.head);
-            __builtin_prefetch(ports[port].queues[QUEUE_DATA].frames.head);
-            __builtin_prefetch(ports[port].queues[QUEUE_DATA].frames.tail);
+        for (unsigned rest = ports[port].backlog & ~BACKLOG_LINK_LOCAL; rest; rest &= rest - 1) {
+            const struct frame_list *frames = &ports[port].queues[__builtin_ctz(rest)].frames;
+            warm(frames->head, 1);
+            warm(frames->tail, 1);
         }
     }
 }
 
-/* Each pass asks for what the next will read, on every busy link at once, so that misses overlap.
- */
-void node_prefetch(const struct node *node)
+/* It reads past the end of a short frame, though not of its slot. */
+__attribute__((no_sanitize("address"))) static void warm_arrivals(const struct node *node,
+                                                                  mrc_time end)
 {
-    const size_t receiving_bytes = offsetof(struct link, last_stray) - offsetof(struct link, to);
-    const uint32_t count = node->timers.count;
-    prefetch(node->timers.heap, (count + 1) * sizeof *node->timers.heap);
-    for (uint32_t place = 1; place <= count; place++)
-        if (link_of(node, place))
-            prefetch(&link_of(node, place)->to, receiving_bytes);
-    for (uint32_t place = 1; place <= count; place++)
-        if (link_of(node, place))
-            prefetch_frame(link_of(node, place)->inbox.head);
-    for (uint32_t place = 1; place <= count; place++)
-        if (link_of(node, place))
-            prefetch_frame(link_of(node, place)->inbox.head->next);
-    if (count >= node->device->port_count / 4)
-        prefetch_outputs(node);
+    const struct frame *frames[WARM_LINKS];
+    uint32_t count = 0;
+    for (uint32_t place = 1; place <= node->timers.count && count < WARM_LINKS; place++) {
+        const struct link *link = link_of(node, place);
+        if (link && node->timers.heap[place].time < end) {
+            warm(&link->to, offsetof(struct link, last_stray) - offsetof(struct link, to));
+            frames[count++] = link->inbox.head;
+        }
+    }
+    while (count) {
+        for (uint32_t index = 0; index < count; index++)
+            warm(frames[index], offsetof(struct frame, bytes) + LINK_DIGEST_BYTES);
+        uint32_t kept = 0;
+        for (uint32_t index = 0; index < count; index++)
+            if (frames[index]->next && frames[index]->time < end)
+                frames[kept++] = frames[index]->next;
+        count = kept;
+    }
+}
+
+/* Each pass reads what the next will need, on every busy link at once, so that misses overlap. */
+void node_warm(const struct node *node, mrc_time end)
+{
+    warm(node->timers.heap, (node->timers.count + 1) * sizeof *node->timers.heap);
+    warm_arrivals(node, end);
+    if (node->timers.count >= node->device->port_count / 4)
+        warm_outputs(node);
 }
 
 void node_run(struct node *node, struct frame_cache *frames, mrc_time end)

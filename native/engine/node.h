@@ -26,7 +26,7 @@ struct node {
 void node_init(struct node *node);
 void node_free(struct node *node);
 /* Before node_run, in a fabric too large for the CPU's caches. */
-void node_prefetch(const struct node *node);
+void node_warm(const struct node *node, mrc_time end);
 /* Takes the node's events before `end`, in time order. */
 void node_run(struct node *node, struct frame_cache *frames, mrc_time end);
 /* After a call into the device from outside a window: puts what it now wants on the agenda. */

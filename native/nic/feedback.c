@@ -20,9 +20,11 @@ static void exonerate(struct requester *requester, struct record *record, mrc_ti
 
 static void deliver(struct requester *requester, psn_t psn, mrc_time now)
 {
+    if (psn <= requester->flight.cack_psn)
+        return;
     struct record *record = flight_record(&requester->flight, psn);
-    bool not_yet_resent = psn > requester->flight.cack_psn && record->state == RECORD_LOST;
-    if (!flight_deliver(&requester->flight, psn))
+    bool not_yet_resent = record->state == RECORD_LOST;
+    if (!flight_deliver(&requester->flight, record))
         return;
     paths_on_delivery(&requester->paths, requester_path_of(requester, record));
     if (not_yet_resent)

@@ -11,8 +11,6 @@ void flight_start(struct flight *flight, psn_t first_psn, uint32_t window)
         .oldest = NO_RECORD,
         .newest = NO_RECORD,
         .mask = count - 1,
-        /* Not cleared, so that a QP touches only as much memory as it has sent packets. */
-        .records = reallocate(NULL, count, sizeof(struct record)),
     };
 }
 
@@ -26,7 +24,10 @@ static void unlink_record(struct flight *flight, const struct record *record)
 
 struct record *flight_send(struct flight *flight, psn_t psn, uint32_t size, mrc_time now)
 {
-    struct record *record = flight_record(flight, psn);
+    const uint16_t index = flight_index(flight, psn);
+    flight->records =
+        reserve(flight->records, &flight->capacity, index + 1U, sizeof *flight->records);
+    struct record *record = &flight->records[index];
     if (psn == flight->next_psn) {
         *record = (struct record){.size = (uint16_t)size, .first_sent_ps = now};
         flight->next_psn++;
@@ -42,7 +43,7 @@ struct record *flight_send(struct flight *flight, psn_t psn, uint32_t size, mrc_
     struct record *newest = flight_at(flight, flight->newest);
     record->older = flight->newest;
     record->newer = NO_RECORD;
-    flight->newest = (uint16_t)(psn & flight->mask);
+    flight->newest = index;
     *(newest ? &newest->newer : &flight->oldest) = flight->newest;
     return record;
 }
@@ -56,10 +57,9 @@ void flight_lose(struct flight *flight, struct record *record)
     flight->lost_from = flight->lost_count++ ? MIN(flight->lost_from, psn) : psn;
 }
 
-bool flight_deliver(struct flight *flight, psn_t psn)
+bool flight_deliver(struct flight *flight, struct record *record)
 {
-    struct record *record = flight_record(flight, psn);
-    if (psn <= flight->cack_psn || record->state == RECORD_DELIVERED)
+    if (record->state == RECORD_DELIVERED)
         return false;
     if (record->state == RECORD_IN_FLIGHT) {
         unlink_record(flight, record);

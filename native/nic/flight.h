@@ -27,16 +27,16 @@ struct flight {
     int64_t sent_bytes, credited_bytes;   /* first transmissions; the sum of every `newly` */
     uint32_t lost_count, delivered_ahead; /* above cack_psn */
     uint16_t oldest, newest;
-    uint32_t mask;
-    struct record *records;
+    uint32_t mask, capacity;
+    struct record *records; /* it grows, so that a QP that sends little stays small */
 };
 
 void flight_start(struct flight *flight, psn_t first_psn, uint32_t window);
-/* For next_psn, or a lost PSN. */
+/* For next_psn, or a lost PSN. It may move every record. */
 struct record *flight_send(struct flight *flight, psn_t psn, uint32_t size, mrc_time now);
 void flight_lose(struct flight *flight, struct record *record);
-/* False if it was known already. */
-bool flight_deliver(struct flight *flight, psn_t psn);
+/* For a record above cack_psn. False if it was known already. */
+bool flight_deliver(struct flight *flight, struct record *record);
 /* Every PSN up to `psn` has been passed to flight_deliver. */
 void flight_advance(struct flight *flight, psn_t psn);
 void flight_credit(struct flight *flight, int64_t newly);
@@ -44,9 +44,14 @@ psn_t flight_lowest_lost(struct flight *flight);
 /* Zero while `inflight` is all that was sent and is not now lost, less all that was credited. */
 int64_t flight_audit(const struct flight *flight);
 
+static inline uint16_t flight_index(const struct flight *flight, psn_t psn)
+{
+    return (uint16_t)((psn - flight->first_psn) & flight->mask);
+}
+
 static inline struct record *flight_record(const struct flight *flight, psn_t psn)
 {
-    return &flight->records[psn & flight->mask];
+    return &flight->records[flight_index(flight, psn)];
 }
 
 /* Records outlive their acknowledgement until the ring comes round, for late SACKs to find. */
@@ -60,7 +65,7 @@ static inline bool flight_remembers(const struct flight *flight, psn_t psn)
 static inline psn_t flight_psn_of(const struct flight *flight, const struct record *record)
 {
     psn_t first = flight->cack_psn + 1;
-    return first + ((record - flight->records - first) & flight->mask);
+    return first + ((record - flight->records - flight_index(flight, first)) & flight->mask);
 }
 
 static inline struct record *flight_at(const struct flight *flight, uint16_t index)

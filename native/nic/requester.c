@@ -125,13 +125,13 @@ enum send_outcome requester_poll_send(struct qp *qp, uint16_t room, mrc_time now
     const psn_t psn = again ? flight_lowest_lost(flight) : flight->next_psn;
     if (!windows_allow(requester, psn) || !requester->paths.stocked)
         return SEND_IDLE;
-    struct record *record = flight_record(flight, psn);
+    const struct record *lost = again ? flight_record(flight, psn) : NULL;
     struct pick pick = paths_pick(&requester->paths, room,
-                                  again ? requester_path_of(requester, record) : NULL, now);
+                                  again ? requester_path_of(requester, lost) : NULL, now);
     if (!pick.path)
         return SEND_NO_ROOM;
 
-    const uint32_t number = again ? record->work : requester->next_work;
+    const uint32_t number = again ? lost->work : requester->next_work;
     const struct work *work = qp_work(qp, number);
     struct mrc_packet packet;
     describe(qp, work, psn, &packet, now);
@@ -141,7 +141,7 @@ enum send_outcome requester_poll_send(struct qp *qp, uint16_t room, mrc_time now
         requester->imms_out += psn == work->first_psn && work->write.has_imm;
         requester->next_work += psn == work_last_psn(work);
     }
-    flight_send(flight, psn, nominal_size(packet_udp_length(&packet)), now);
+    struct record *record = flight_send(flight, psn, nominal_size(packet_udp_length(&packet)), now);
     record->work = number;
     record->path = (uint16_t)(pick.path - requester->paths.all);
     packet.bth.rtx = again;

@@ -9,18 +9,20 @@ enum { MIN_TRIGGER_BYTES = 1024, PACKET_BUFFER_BDP = 4 };
 
 void responder_start(struct qp *qp)
 {
-    uint32_t slots = power_of_two_at_least(128 * qp->attr.mpr_dest);
-    struct responder *responder =
-        reallocate(NULL, 1, sizeof *responder + slots * sizeof(struct slot));
-    *responder = (struct responder){.mask = slots - 1}; /* a slot is written before it is read */
+    struct responder *responder = allocate(1, sizeof *responder);
+    responder->mask = power_of_two_at_least(128 * qp->attr.mpr_dest) - 1;
     responder->cack_psn = psn_first(qp->attr.rq_psn) - 1;
     responder->max_rcv_psn = responder->lowest_unsacked_psn = responder->cack_psn;
+    responder->slots = RING_OF(struct slot);
+    responder->slots.head = responder->slots.tail = (uint32_t)(responder->cack_psn + 1);
     responder->offered_mpr = qp->attr.mpr_dest;
     qp->responder = responder;
 }
 
 void responder_release(struct qp *qp)
 {
+    if (qp->responder)
+        ring_clear(&qp->responder->slots);
     free(qp->responder);
     qp->responder = NULL;
 }
@@ -64,14 +66,16 @@ static uint8_t place(struct qp *qp, const struct mrc_packet *packet, mrc_time no
 
 static void flip_arrived(struct responder *responder, psn_t psn)
 {
-    uint32_t slot = psn & responder->mask;
-    responder->arrived[slot / 64] ^= 1ULL << slot % 64;
+    uint32_t bit = psn & responder->mask;
+    responder->arrived[bit / 64] ^= 1ULL << bit % 64;
 }
 
 static void record(struct qp *qp, const struct mrc_packet *packet, psn_t psn, uint8_t syndrome)
 {
     struct responder *responder = qp->responder;
-    struct slot *slot = &responder->slots[psn & responder->mask];
+    for (; responder->max_rcv_psn < psn; responder->max_rcv_psn++)
+        ring_push(&responder->slots);
+    struct slot *slot = ring_at(&responder->slots, (uint32_t)psn);
     *slot = (struct slot){
         .imm = packet->immdt.value,
         .message_length = packet->reth.dmalen,
@@ -83,7 +87,6 @@ static void record(struct qp *qp, const struct mrc_packet *packet, psn_t psn, ui
     responder->stashed_imms += slot->has_imm;
     responder->ooo_count++;
     responder->rcvd_bytes += nominal_size(packet->udp.length);
-    responder->max_rcv_psn = MAX(responder->max_rcv_psn, psn);
     qp->stats.packets_received++;
     qp->stats.out_of_order += psn != responder->cack_psn + 1;
 }
@@ -106,7 +109,7 @@ static bool advance(struct qp *qp, mrc_time now)
     struct responder *responder = qp->responder;
     bool owed = false;
     while (responder_has(responder, responder->cack_psn + 1)) {
-        const struct slot *slot = &responder->slots[(responder->cack_psn + 1) & responder->mask];
+        const struct slot *slot = ring_first(&responder->slots);
         uint8_t syndrome = slot->syndrome;
         /* §6.3.3: there is no RNR NAK. */
         if (slot->has_imm && !qp_complete_receive(qp, slot->imm, slot->message_length, now))
@@ -117,6 +120,7 @@ static bool advance(struct qp *qp, mrc_time now)
         }
         flip_arrived(responder, ++responder->cack_psn);
         responder->ooo_count--;
+        responder->slots.head++;
         responder->stashed_imms -= slot->has_imm;
         responder->msn += slot->ends_message;
         owed |= slot->ends_message;

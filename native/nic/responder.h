@@ -22,9 +22,9 @@ struct responder {
     uint32_t arrival_ev[MRC_MAX_PLANES]; /* of the latest write on each plane */
     uint16_t heard;                      /* planes with a write since their last routine SACK */
     uint8_t next_plane;
-    uint32_t mask; /* a PSN's slot is psn & mask */
+    struct ring slots; /* numbered by PSN, from cack_psn + 1 to max_rcv_psn */
+    uint32_t mask;     /* a PSN's bit in `arrived` is psn & mask */
     uint64_t arrived[MRC_MAX_MPR * 128 / 64];
-    struct slot slots[];
 };
 
 void responder_start(struct qp *qp);
@@ -46,8 +46,8 @@ void reply_ack(struct qp *qp, struct trigger trigger, bool repeated);
 
 static inline bool responder_has(const struct responder *responder, psn_t psn)
 {
-    uint32_t slot = psn & responder->mask;
-    return psn <= responder->cack_psn || responder->arrived[slot / 64] >> slot % 64 & 1;
+    uint32_t bit = psn & responder->mask;
+    return psn <= responder->cack_psn || responder->arrived[bit / 64] >> bit % 64 & 1;
 }
 
 /* How much has been placed that the host's memory has yet to take, in whole-NIC BDPs. */

@@ -180,14 +180,15 @@ class Fabric:
 
 
 def topology_of(settings: Settings) -> Topology:
+    """Refuses a fabric that the machine's memory cannot hold."""
+    check_memory(settings)
     return Topology(settings.planes, settings.leaves, settings.spines, settings.hosts)
 
 
 @asynccontextmanager
-async def open_with(settings: Settings) -> AsyncIterator[Fabric]:
+async def open_with(settings: Settings, topology: Topology | None = None) -> AsyncIterator[Fabric]:
     """`settings` are complete."""
-    check_memory(settings)
-    engine = Engine(settings, topology_of(settings))
+    engine = Engine(settings, topology or topology_of(settings))
     try:
         async with open_wire(engine) as wire:
             with ExitStack() as cleanup:

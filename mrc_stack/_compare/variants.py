@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mrc_stack._capacity import check_memory
 from mrc_stack._compare.one_plane import fold
 from mrc_stack._errors import InputError, located
 from mrc_stack._fabric import topology_of
@@ -92,7 +91,6 @@ def _variant(
         scenario, folded, moves = fold(scenario, settings)
         overrides, notes = overrides | folded, notes + moves
         settings = settings_for(scenario, overrides)
-    check_memory(settings)
     flows_of(scenario, settings, topology_of(settings))
     load_policy(settings.path_policy)
     return Variant(label, changes, scenario, overrides, settings, notes)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from mrc_stack._capacity import check_memory
 from mrc_stack._capture import check_snaplen
 from mrc_stack._connection import connect
 from mrc_stack._fabric import Fabric, open_with, topology_of
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from mrc_stack._collectives.repeat import Repeat
 
 PROGRESS_EVERY_S = 0.1
+OBJECTS_PER_PART = 100  # at most, for a connection or a cable, with its results
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,13 @@ def _seed(fabric: Fabric, number: int) -> int:
 
 
 @contextmanager
-def _without_gc() -> Iterator[None]:
+def _seldom_collecting(objects: int) -> Iterator[None]:
     """For making many objects that all stay alive, which the collector would keep scanning."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    gc.set_threshold(gc.get_threshold()[0] + objects)
     try:
         yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    finally:  # by subtraction, since runs may overlap
+        gc.set_threshold(max(gc.get_threshold()[0] - objects, 0))
 
 
 def _open_stream(fabric: Fabric, flow: Flow, number: int, options: RunOptions) -> Stream:
@@ -118,14 +116,14 @@ async def run_on(
 ) -> Result:
     """Runs it from now, on a fabric that is already open, and leaves nothing of its own there."""
     began = time.monotonic()
-    with ExitStack() as stack:
+    parts = sum(flow.qps for flow in flows) + len(fabric._topology.cables)
+    with _seldom_collecting(OBJECTS_PER_PART * parts), ExitStack() as stack:
         if options.pcap is not None:
             stack.enter_context(fabric.capture(options.pcap, snaplen=options.snaplen))
         streams = []
-        with _without_gc():
-            for number, flow in enumerate(flows):
-                streams.append((flow, stream := _open_stream(fabric, flow, number, options)))
-                stack.callback(stream.close)
+        for number, flow in enumerate(flows):
+            streams.append((flow, stream := _open_stream(fabric, flow, number, options)))
+            stack.callback(stream.close)
         repeats = [
             (plan, _open_repeat(fabric, plan, number, stack))
             for number, plan in enumerate(scenario.collective)
@@ -142,8 +140,7 @@ async def run_on(
         with fabric._clock.move_on_after(scenario.timeout):
             await _until_all_end(fabric, work)
         ran = time.monotonic()
-        with _without_gc():
-            result = collect(fabric, start, scenario, streams, repeats)
+        result = collect(fabric, start, scenario, streams, repeats)
     result.wall.setup_s, result.wall.run_s = ready - began, ran - ready
     result.wall.teardown_s = time.monotonic() - ran
     return result
@@ -156,9 +153,9 @@ async def run_alone(
     began = time.monotonic()
     settings = settings_for(scenario, overrides)
     check_snaplen(options.snaplen)
-    check_memory(settings)
-    flows = flows_of(scenario, settings, topology_of(settings))
-    async with open_with(settings) as fabric:
+    topology = topology_of(settings)
+    flows = flows_of(scenario, settings, topology)
+    async with open_with(settings, topology) as fabric:
         opened = time.monotonic()
         result = await run_on(fabric, scenario, flows, options)
         ended = time.monotonic()

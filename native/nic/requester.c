@@ -126,8 +126,8 @@ enum send_outcome requester_poll_send(struct qp *qp, uint16_t room, mrc_time now
     if (!windows_allow(requester, psn) || !requester->paths.stocked)
         return SEND_IDLE;
     const struct record *lost = again ? flight_record(flight, psn) : NULL;
-    struct pick pick = paths_pick(&requester->paths, room,
-                                  again ? requester_path_of(requester, lost) : NULL, now);
+    struct pick pick =
+        paths_pick(&requester->paths, room, again ? requester_path_of(requester, lost) : NULL, now);
     if (!pick.path)
         return SEND_NO_ROOM;
 

@@ -163,6 +163,7 @@ class QueuePair:
         self._last_stats = self.stats
         lib.mrc_qp_destroy(self._clock.command(), self._pointer)
         self._open_pointer, self._state = None, "RESET"
+        self._after_receive = self._after_failure = None  # they lead back here, and make a cycle
         del self.host._qps[self.qpn]
         self._work.discard()
 

@@ -60,10 +60,10 @@ def _events(fabric: Fabric, start: Start) -> list[Event]:
     ]
 
 
-def _across(merge: Callable[[Any], Any], rows: Iterable[Sequence[Any]]) -> list[Any]:
+def _across(merge: Callable[[Any], Any], rows: Iterable[Sequence[Any]]) -> Sequence[Any]:
     listed = list(rows)
     if len(listed) == 1:
-        return list(listed[0])
+        return listed[0]
     return [round(merge(column), 3) for column in zip(*listed, strict=True)]
 
 
@@ -156,7 +156,7 @@ def _collective_result(
         gpu_idle_percent=_idle_percent(repeat, fabric._engine.now),
         retransmits=sum(stats.retransmits for stats in senders),
         timeouts=sum(stats.timeouts for stats in senders),
-        series_gbps=_across(lambda rates: sum(rates) / len(hosts), received),
+        series_gbps=list(_across(lambda rates: sum(rates) / len(hosts), received)),
     )
 
 
@@ -187,7 +187,7 @@ def _plane_results(fabric: Fabric, links: Sequence[LinkResult]) -> Iterator[Plan
             ecn_marked=sum(links[link].ecn_marked for link in own),
             dropped=sum(links[link].dropped for link in own),
             max_queue_bytes=max(links[link].max_queue_bytes for link in own),
-            series_gbps=_across(sum, (link.series_gbps for link in inward)),
+            series_gbps=list(_across(sum, (link.series_gbps for link in inward))),
         )
 
 

@@ -22,7 +22,8 @@ from mrc_stack._native import ffi, lib
 from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_time
 from mrc_stack._wire import Wire
 
-SLICE_S = 0.005  # of wall time, between chances for cancellation and Ctrl-C
+# Wall time between chances for cancellation and Ctrl-C; and between looks for foreign frames.
+SLICE_S, LOOK_OUT_S = 0.02, 0.005
 NOTICE_BATCH = 256
 MAX_LAG_S = 0.02  # a paced clock that falls behind does not race to catch up
 LEAST_REST_S = 0.001
@@ -194,7 +195,8 @@ class Clock:
             self._chatter_s = 0
         limit = self._pace(began) if self.is_paced else NEVER
         start = self.engine.now
-        while not self._woke and (left_s := began + SLICE_S - time.monotonic()) > 0:
+        slice_end = began + (LOOK_OUT_S if self.may_hear_from_outside else SLICE_S)
+        while not self._woke and (left_s := slice_end - time.monotonic()) > 0:
             if self.engine.now >= limit or (limit == NEVER and self._is_idle()):
                 break
             self._run(min(limit, self._next_alarm()), left_s)
@@ -204,7 +206,7 @@ class Clock:
             self._paced_at += (self.engine.now - start) / PS_PER_S * self._slowdown
         elif self.engine.now > MAX_TIME_PS:
             self._fail_parked(lambda what: StalledError(f"{what} took over a day of fabric time"))
-        if not self._woke or began - self._looked_out_at > SLICE_S:
+        if not self._woke or began - self._looked_out_at > LOOK_OUT_S:
             self._looked_out_at = began
             self._wire.check()
             lib.mrc_engine_listen(self.engine.live)

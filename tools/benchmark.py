@@ -2,12 +2,13 @@
 
     .venv/bin/python tools/benchmark.py [--rounds 5] [WORD ...]
 
-Each round takes every measurement once, in a fresh process; a figure is the median of the rounds.
+A round measures each case between two runs of its baseline, each in a fresh process. The table has
+the round with the median ratio, and the range of all.
 Words choose the rows that contain them. The last row needs Debian's mininet and bridge-utils.
 """
 
 import argparse
-import array
+import compileall
 import ctypes
 import itertools
 import json
@@ -16,7 +17,7 @@ import operator
 import os
 import resource
 import shutil
-import statistics
+import struct
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,7 @@ from mrc_stack._settings import Settings
 from mrc_stack._topology import Topology
 
 HOPS = 4
+HOP = struct.Struct("iii8s")  # as in ceiling.c
 MIB = 1 << 20
 PACKET = 4096
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -65,6 +67,8 @@ net.stop()
 
 async def ceiling() -> float:
     """Packets a second that bare sendmmsg and recvmmsg would move over four hops."""
+    from mrc_stack.layers import envelope  # scapy is slow to load, and large
+
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "ceiling.so")
         source = Path(__file__).with_name("ceiling.c")
@@ -72,23 +76,27 @@ async def ceiling() -> float:
             ["cc", "-O2", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library]
         )
         move = ctypes.CDLL(str(library)).ceiling
+    headers = envelope("fd00::1", "fd00::2", ev=0, path="fcbb::", segments=["fcbb::"])
+    frame = bytes(headers / bytes(frame_bytes(Settings()) - len(headers)))
     async with mrc.open_fabric(threads=1) as fabric:
         namespaces, topology = fabric._wire.namespaces, fabric._topology
         assert namespaces
         hops = []
         for link in topology.links:
-            sender, receiver = (namespaces.sockets[n.number].fileno() for n in topology.ends(link))
-            hops.append((sender, namespaces.ifindexes[link // 2][link % 2], receiver))
+            ends = topology.ends(link)
+            sender, receiver = (namespaces.sockets[node.number].fileno() for node in ends)
+            mac = bytes.fromhex(ends[1].mac(topology.cables[link // 2][1].plane).replace(":", ""))
+            hops.append((sender, namespaces.ifindexes[link // 2][link % 2], receiver, mac))
         by_sender, by_receiver = (
-            array.array("i", itertools.chain(*sorted(hops, key=operator.itemgetter(end)))).tobytes()
+            b"".join(HOP.pack(*hop) for hop in sorted(hops, key=operator.itemgetter(end)))
             for end in (0, 2)
         )
-        rates = []
-        for in_turn in (False, True):
+        read, spent = [0, 0], [0.0, 0.0]
+        for in_turn in [False, True] * 10:  # so that a noisy moment favours neither order
             began = time.perf_counter()
-            read = move(by_sender, by_receiver, len(hops), 500, frame_bytes(Settings()), in_turn)
-            rates.append(read / HOPS / (time.perf_counter() - began))
-    return float(max(rates))
+            read[in_turn] += move(by_sender, by_receiver, len(hops), 50, frame, len(frame), in_turn)
+            spent[in_turn] += time.perf_counter() - began
+    return max(frames / HOPS / took for frames, took in zip(read, spent, strict=True))
 
 
 async def _permutations(
@@ -180,15 +188,24 @@ class Row(NamedTuple):
     is_time: bool = False  # then less is better
 
 
+class Pair(NamedTuple):
+    ours: float
+    baseline: float
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.baseline
+
+
 ROWS = [
     Row("veth, one thread / ceiling", "veth", "ceiling", 0.7),
     Row("veth, two threads / ceiling", "veth2", "ceiling", 1.1),
     Row("memory / veth", "memory", "veth", 5),
-    Row("memory, 1,024 hosts / 4", "memory1024", "memory", 1 / 3),
     Row("veth, 128 hosts / 4", "veth128", "veth", 0.5),
+    Row("capturing headers / not", "captured", "veth", 0.6),
+    Row("memory, 1,024 hosts / 4", "memory1024", "memory", 1 / 3),
     Row("ten times the bytes", "bytes10", "bytes", 12, is_time=True),
     Row("ten times the flows", "flows10", "flows", 12, is_time=True),
-    Row("capturing headers / not", "captured", "veth", 0.6),
     Row("64 KiB writes / one large", "small", "large", 0.7),
     Row("1 MiB process / Mininet", "process", "mininet", 0.25, is_time=True),
 ]
@@ -197,6 +214,42 @@ ROWS = [
 def measure(name: str) -> tuple[float, int]:
     """The figure, and the process's peak memory in bytes."""
     return trio.run(MEASUREMENTS[name]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def measure_rows(rows: list[Row], rounds: int) -> tuple[dict[Row, list[Pair]], int]:
+    """Each row's pairs, and the peak memory of the largest fabric."""
+    pairs: dict[Row, list[Pair]] = defaultdict(list)
+    peaks: dict[str, int] = defaultdict(int)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+
+        def take(name: str) -> float:
+            figure, memory = pool.submit(measure, name).result()
+            peaks[name] = max(peaks[name], memory)
+            return figure
+
+        for _ in range(rounds):
+            for baseline, group in itertools.groupby(rows, lambda row: row.baseline):
+                after = take(baseline)
+                for row in group:
+                    before, ours, after = after, take(row.ours), take(baseline)
+                    pairs[row].append(Pair(ours, (before + after) / 2))
+    return pairs, peaks["memory1024"]
+
+
+def cells(row: Row, pairs: list[Pair]) -> list[str]:
+    ordered = sorted(pairs, key=lambda pair: pair.ratio, reverse=not row.is_time)
+    middle = ordered[len(ordered) // 2]  # the worse, of two
+    ratios = [pair.ratio for pair in pairs]
+    met = middle.ratio <= row.target if row.is_time else middle.ratio >= row.target
+    return [
+        row.case,
+        *(f"{value:.2f} s" if row.is_time else f"{value:,.0f}/s" for value in middle),
+        f"{middle.ratio:.2f}",
+        f"{min(ratios):.2f}-{max(ratios):.2f}",
+        f"{'<=' if row.is_time else '>='} {row.target:.3g}",
+        "met" if met else "MISSED",
+    ]
 
 
 def main() -> None:
@@ -210,28 +263,12 @@ def main() -> None:
     if any(row.baseline == "mininet" for row in rows) and not shutil.which("mn"):
         errors.print("Mininet is not installed, so its row is left out.")
         rows = [row for row in rows if row.baseline != "mininet"]
-    figures: dict[str, list[float]] = defaultdict(list)
-    peak = 0
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for _ in range(arguments.rounds):
-            for name in dict.fromkeys(name for row in rows for name in (row.baseline, row.ours)):
-                figure, memory = pool.submit(measure, name).result()
-                figures[name].append(figure)
-                peak = max(peak, memory) if name == "memory1024" else peak
+    compileall.compile_dir(Path(mrc.__file__).parent, quiet=1)  # as installing it does
+    pairs, peak = measure_rows(rows, arguments.rounds)
 
-    report = table("case", "measured", "baseline", "ratio", "target", "")
-    for row in rows:
-        ours, baseline = (statistics.median(figures[name]) for name in (row.ours, row.baseline))
-        met = ours / baseline <= row.target if row.is_time else ours / baseline >= row.target
-        report.add_row(
-            row.case,
-            *(f"{value:.2f} s" if row.is_time else f"{value:,.0f}/s" for value in (ours, baseline)),
-            f"{ours / baseline:.2f}",
-            f"{'<=' if row.is_time else '>='} {row.target:.3g}",
-            "met" if met else "MISSED",
-        )
+    report = table("case", "measured", "baseline", "ratio", "range", "target", "")
+    for row in pairs:
+        report.add_row(*cells(row, pairs[row]))
     console.print(report)
     console.print("Rates are data packets per wall second.")
     if peak:

@@ -1,5 +1,6 @@
 /* The raw-socket ceiling: the fabric's traffic over the fabric's veths, with no protocol at all.
- * In each window every link carries two full frames, as it does in a permutation at line rate. */
+ * In each window every link carries two full frames, as it does in a permutation at line rate.
+ * They have real headers and addresses, since the kernel's work depends on those. */
 #include <linux/if_packet.h>
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -7,11 +8,12 @@
 #include <string.h>
 #include <sys/socket.h>
 
-enum { PER_LINK = 2, MAX_BATCH = 64, SLOT_BYTES = 4544, ETHERTYPE_IPV6 = 0x86DD };
+enum { PER_LINK = 2, MAX_BATCH = 64, SLOT_BYTES = 4544, MAC_BYTES = 6, ETHERTYPE_IPV6 = 0x86DD };
 
 /* Sorted by sender or by receiver. */
 struct hop {
     int sender, ifindex, receiver;
+    uint8_t mac[8]; /* of the receiving port, and padding */
 };
 
 static uint8_t frames[MAX_BATCH][SLOT_BYTES];
@@ -36,8 +38,10 @@ static void send_all(const struct hop *hops, int count, size_t length)
     for (int first = 0, next = 0; first < count; first = next) {
         int batch = 0;
         for (; next < count && hops[next].sender == hops[first].sender && batch < MAX_BATCH; next++)
-            for (int copy = 0; copy < PER_LINK; copy++)
+            for (int copy = 0; copy < PER_LINK; copy++) {
+                memcpy(frames[batch], hops[next].mac, MAC_BYTES);
                 describe(batch++, length, hops[next].ifindex);
+            }
         sendmmsg(hops[first].sender, headers, (unsigned)batch, 0);
     }
 }
@@ -53,12 +57,11 @@ static long receive(int socket, int wanted)
 /* Returns how many frames were read. Both orders are offered, as either may be the faster:
  * every node sends and then every node reads, or each receiver is served in turn. */
 long ceiling(const struct hop *by_sender, const struct hop *by_receiver, int count, int windows,
-             int length, bool in_turn)
+             const uint8_t *frame, int length, bool in_turn)
 {
     long read = 0;
     for (int index = 0; index < MAX_BATCH; index++)
-        memcpy(frames[index], (uint8_t[]){2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x86, 0xDD, 0x60},
-               15);
+        memcpy(frames[index], frame, (size_t)length);
     for (int window = 0; window < windows; window++) {
         if (!in_turn)
             send_all(by_sender, count, (size_t)length);

@@ -5,11 +5,6 @@
 
 enum { WORD_BYTES = sizeof(uint64_t) };
 
-static bool is_folded(const struct frame *frame)
-{
-    return frame->length > frame_capacity(frame->size);
-}
-
 static struct frame *twin_of(struct frame_cache *cache, const struct frame *frame,
                              enum frame_size size)
 {
@@ -34,7 +29,7 @@ struct frame *frame_fold(struct frame_cache *cache, struct frame *frame, uint32_
 
 struct frame *frame_unfold(struct frame_cache *cache, struct frame *frame)
 {
-    if (!is_folded(frame))
+    if (!frame_is_folded(frame))
         return frame;
     struct frame *whole = twin_of(cache, frame, FRAME_FULL);
     frame_copy_out(frame, whole->bytes, frame->length);

@@ -1,9 +1,14 @@
-/* On the memory wire, a frame that carries the pattern travels folded: a small frame holds its
+/* A frame that carries the pattern waits folded: a small frame holds its
  * start and its ending, and the payload between them follows from its start. So a large fabric's
  * frames in flight take a fourteenth of the memory. Whoever needs the rest unfolds it first. */
 #pragma once
 
 #include "base/frame.h"
+
+static inline bool frame_is_folded(const struct frame *frame)
+{
+    return frame->length > frame_capacity(frame->size);
+}
 
 /* Both take the frame over, and return the one that stands for it. */
 

@@ -9,6 +9,7 @@
 enum frame_size { FRAME_SMALL, FRAME_FULL, FRAME_SIZES };
 
 enum { SMALL_FRAME_BYTES = 280, FULL_FRAME_BYTES = MRC_MAX_FRAME + 24 };
+enum { FRAME_HEADER_BYTES = 216 }; /* the longest header stack, rounded up */
 
 struct frame {
     struct frame *next;
@@ -57,6 +58,12 @@ static inline uint64_t frame_ending(struct frame *frame)
         frame->ending_length = frame->length;
     }
     return frame->ending;
+}
+
+/* Reads what a switch will. That may pass the end of a short frame, though not of its slot. */
+__attribute__((no_sanitize("address"))) static inline void frame_warm(const struct frame *frame)
+{
+    warm(frame, sizeof *frame + FRAME_HEADER_BYTES);
 }
 
 struct frame_list {

@@ -100,7 +100,6 @@ void mrc_engine_use_veth(struct engine *engine, const int *sockets, const int *i
         engine->links[index].from_ifindex = ifindexes[index];
         engine->links[index].to_ifindex = ifindexes[index ^ 1];
     }
-    engine->config.folding = false;
     free(engine->wire);
     engine->wire = veth_wire_create(sockets, engine->config.node_count);
 }

@@ -104,7 +104,7 @@ static void list_running(struct engine *engine)
 static void run_node(void *context, uint32_t item, uint32_t worker)
 {
     struct engine *engine = context;
-    if (engine->running_count > CACHED_NODES)
+    if (engine->running_count > CACHED_NODES || engine->wire->empties_caches)
         node_warm(engine->running[item], engine->window_end);
     node_run(engine->running[item], &engine->caches[worker], engine->window_end);
 }

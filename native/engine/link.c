@@ -123,7 +123,7 @@ static inline uint64_t absorb(uint64_t hash, uint64_t word)
 static uint64_t digest_frame(uint64_t digest, struct frame *frame)
 {
     const uint8_t *at = frame->bytes;
-    const uint8_t *end = at + MIN(frame->length, LINK_DIGEST_BYTES);
+    const uint8_t *end = at + MIN(frame->length, FRAME_HEADER_BYTES);
     uint64_t even = absorb(1, (uint64_t)frame->time);
     uint64_t odd = absorb(frame->length, le64toh(frame_ending(frame)));
     for (; at + 16 <= end; at += 16) {

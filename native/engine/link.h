@@ -9,8 +9,6 @@
 
 struct node;
 
-enum { LINK_DIGEST_BYTES = 216 }; /* the longest header stack, rounded up */
-
 struct link {
     /* The sender's. */
     struct timer departure;

@@ -59,12 +59,6 @@ static void depart(struct node *node, unsigned port, mrc_time now)
         timers_set(&node->timers, &link->departure, more ? link->busy_until : NEVER);
 }
 
-static ALWAYS_INLINE void prefetch_frame(const struct frame *frame)
-{
-    if (frame)
-        prefetch(frame, offsetof(struct frame, bytes) + LINK_DIGEST_BYTES);
-}
-
 static void arrive(struct node *node, unsigned port, mrc_time now)
 {
     struct device *device = node->device;
@@ -72,8 +66,8 @@ static void arrive(struct node *node, unsigned port, mrc_time now)
     struct frame *frame = link_receive(link, device->config);
     const struct frame *next = link->inbox.head;
     timers_set(&node->timers, &link->arrival, next ? next->time : NEVER);
-    if (next)
-        prefetch_frame(next->next);
+    if (next && next->next)
+        prefetch(next->next, sizeof *next + FRAME_HEADER_BYTES);
     if (!device->flow || !flow_handle_frame(device, port, frame, now))
         device->ops->handle_frame(device, port, frame, now);
 }
@@ -120,9 +114,7 @@ static void warm_outputs(const struct node *node)
     }
 }
 
-/* It reads past the end of a short frame, though not of its slot. */
-__attribute__((no_sanitize("address"))) static void warm_arrivals(const struct node *node,
-                                                                  mrc_time end)
+static void warm_arrivals(const struct node *node, mrc_time end)
 {
     const struct frame *frames[WARM_LINKS];
     uint32_t count = 0;
@@ -135,7 +127,7 @@ __attribute__((no_sanitize("address"))) static void warm_arrivals(const struct n
     }
     while (count) {
         for (uint32_t index = 0; index < count; index++)
-            warm(frames[index], offsetof(struct frame, bytes) + LINK_DIGEST_BYTES);
+            frame_warm(frames[index]);
         uint32_t kept = 0;
         for (uint32_t index = 0; index < count; index++)
             if (frames[index]->next && frames[index]->time < end)

@@ -1,6 +1,7 @@
 /* The veth wire. A frame leaves its sender's raw socket and is read from its receiver's, and it is
  * the bytes that were read that go on. What was sent serves only to say when they are due, and to
  * tell our frames from foreign ones and from those that the kernel removed. */
+#include "base/fold.h"
 #include "packet/envelope.h"
 #include "wire/wire.h"
 
@@ -31,6 +32,7 @@ struct crossing {
     struct {
         struct frame *frame; /* NULL once it is accounted for */
         struct link *link;
+        bool was_folded;
     } sent[MAX_BATCH];
 };
 
@@ -88,7 +90,8 @@ static void send_some(struct crossing *crossing, struct link *link)
         }
         uint32_t index = crossing->count++;
         crossing->missing++;
-        crossing->sent[index].frame = frame;
+        crossing->sent[index].was_folded = frame_is_folded(frame);
+        crossing->sent[index].frame = frame = frame_unfold(crossing->frames, frame);
         crossing->sent[index].link = link;
         describe(&messages, index, frame, frame->length);
         messages.addresses[index] = (struct sockaddr_ll){
@@ -118,6 +121,9 @@ static bool take_as_ours(struct crossing *crossing, struct frame *frame, int ifi
         if (sent && link->to_ifindex == ifindex && sent->length == frame->length &&
             memcmp(sent->bytes, frame->bytes, frame->length) == 0) {
             frame->time = sent->time;
+            frame_ending(frame); /* while it is in the cache */
+            if (crossing->sent[index].was_folded)
+                frame = frame_fold(crossing->frames, frame, sent->last_word_at);
             link->dark = false;
             account_for(crossing, index);
             link_deliver(link, frame);
@@ -199,10 +205,14 @@ static void carry(struct wire *wire, struct node *receiver, struct frame_cache *
 {
     struct crossing crossing = {
         .veth = CONTAINER_OF(wire, struct veth_wire, wire), .receiver = receiver, .frames = frames};
+    struct link *const *links = receiver->to_carry;
+    for (uint32_t index = 0; index < receiver->to_carry_count; index++)
+        warm(links[index], offsetof(struct link, digest));
+    for (uint32_t index = 0; index < receiver->to_carry_count; index++)
+        frame_warm(links[index]->outbox.head);
     for (uint32_t index = 0; index < receiver->to_carry_count; index++) {
-        struct link *link = receiver->to_carry[index];
-        while (link->outbox.head) {
-            send_some(&crossing, link);
+        while (links[index]->outbox.head) {
+            send_some(&crossing, links[index]);
             if (crossing.count == crossing.veth->batch)
                 finish(&crossing);
         }
@@ -228,6 +238,7 @@ struct wire *veth_wire_create(const int *sockets, uint32_t node_count)
     struct veth_wire *veth = allocate(1, sizeof *veth + node_count * sizeof(struct pollfd));
     veth->wire.carry = carry;
     veth->wire.listen = listen_to_all;
+    veth->wire.empties_caches = true;
     veth->node_count = node_count;
     veth->batch = MAX_BATCH;
     for (uint32_t index = 0; index < node_count; index++) {

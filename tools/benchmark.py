@@ -65,17 +65,20 @@ net.stop()
 """  # noqa: E501
 
 
+def _compile_ceiling() -> Any:
+    """Not by trio, whose thread would stay, and make the kernel count each use of a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("ceiling.c"), Path(folder, "ceiling.so")
+        flags = ["-O2", "-D_GNU_SOURCE", "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, source, "-o", library], check=True)
+        return ctypes.CDLL(str(library)).ceiling
+
+
 async def ceiling() -> float:
     """Packets a second that bare sendmmsg and recvmmsg would move over four hops."""
     from mrc_stack.layers import envelope  # scapy is slow to load, and large
 
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "ceiling.so")
-        source = Path(__file__).with_name("ceiling.c")
-        await trio.run_process(
-            ["cc", "-O2", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library]
-        )
-        move = ctypes.CDLL(str(library)).ceiling
+    move = _compile_ceiling()
     headers = envelope("fd00::1", "fd00::2", ev=0, path="fcbb::", segments=["fcbb::"])
     frame = bytes(headers / bytes(frame_bytes(Settings()) - len(headers)))
     async with mrc.open_fabric(threads=1) as fabric:

@@ -13,7 +13,7 @@ static uint8_t byte_at(uint64_t origin, uint64_t offset)
     return (uint8_t)((origin + offset / 8 * STEP) >> offset % 8 * 8);
 }
 
-static void count_up(uint64_t word, uint8_t *out, size_t length)
+static ALWAYS_INLINE void count_up_plainly(uint64_t word, uint8_t *out, size_t length)
 {
     const size_t words = length / 8;
 #pragma GCC unroll 8
@@ -23,6 +23,25 @@ static void count_up(uint64_t word, uint8_t *out, size_t length)
     }
     for (size_t index = 8 * words; index < length; index++)
         out[index] = byte_at(word, index % 8);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void count_up_widely(uint64_t word, uint8_t *out,
+                                                            size_t length)
+{
+    count_up_plainly(word, out, length);
+}
+#endif
+
+static void count_up(uint64_t word, uint8_t *out, size_t length)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        count_up_widely(word, out, length);
+        return;
+    }
+#endif
+    count_up_plainly(word, out, length);
 }
 
 void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length)

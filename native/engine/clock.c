@@ -74,6 +74,12 @@ static void hand_to_wire(struct engine *engine, struct node *node)
     node->sent_count = 0;
 }
 
+/* Then it pays to take the nodes in order, and to read each one's state ahead. */
+static bool finds_caches_cold(const struct engine *engine, uint32_t node_count)
+{
+    return node_count > CACHED_NODES || engine->wire->empties_caches;
+}
+
 static int compare_nodes(const void *left, const void *right)
 {
     return (int)(*(struct node *const *)left - *(struct node *const *)right);
@@ -97,14 +103,14 @@ static void list_running(struct engine *engine)
                 engine->running[engine->running_count++] =
                     CONTAINER_OF(agenda->heap[child].timer, struct node, due);
     }
-    if (engine->running_count > CACHED_NODES)
+    if (finds_caches_cold(engine, engine->running_count))
         sort_by_address(engine->running, engine->running_count);
 }
 
 static void run_node(void *context, uint32_t item, uint32_t worker)
 {
     struct engine *engine = context;
-    if (engine->running_count > CACHED_NODES || engine->wire->empties_caches)
+    if (finds_caches_cold(engine, engine->running_count))
         node_warm(engine->running[item], engine->window_end);
     node_run(engine->running[item], &engine->caches[worker], engine->window_end);
 }
@@ -150,7 +156,7 @@ static void carry_to_node(void *context, uint32_t item, uint32_t worker)
 
 static void transfer(struct engine *engine)
 {
-    if (engine->receiver_count > CACHED_NODES)
+    if (finds_caches_cold(engine, engine->receiver_count))
         sort_by_address(engine->receivers, engine->receiver_count);
     workers_share(engine->workers, carry_to_node, engine, engine->receiver_count);
     for (uint32_t index = 0; index < engine->receiver_count; index++) {

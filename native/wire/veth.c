@@ -113,6 +113,20 @@ static void send_some(struct crossing *crossing, struct link *link)
     }
 }
 
+/* The smallest frame that holds what was read. Only a few full ones then stay in use, and warm. */
+static struct frame *compact(struct crossing *crossing, struct frame *frame, uint32_t index)
+{
+    if (crossing->sent[index].was_folded)
+        return frame_fold(crossing->frames, frame, crossing->sent[index].frame->last_word_at);
+    if (frame->length <= SMALL_FRAME_BYTES) {
+        struct frame *small = frame_from(crossing->frames, frame->bytes, frame->length);
+        frame_free(crossing->frames, frame);
+        return small;
+    }
+    frame_ending(frame); /* while it is in the cache */
+    return frame;
+}
+
 static bool take_as_ours(struct crossing *crossing, struct frame *frame, int ifindex)
 {
     for (uint32_t index = crossing->first_missing; index < crossing->count; index++) {
@@ -120,10 +134,8 @@ static bool take_as_ours(struct crossing *crossing, struct frame *frame, int ifi
         struct link *link = crossing->sent[index].link;
         if (sent && link->to_ifindex == ifindex && sent->length == frame->length &&
             memcmp(sent->bytes, frame->bytes, frame->length) == 0) {
+            frame = compact(crossing, frame, index);
             frame->time = sent->time;
-            frame_ending(frame); /* while it is in the cache */
-            if (crossing->sent[index].was_folded)
-                frame = frame_fold(crossing->frames, frame, sent->last_word_at);
             link->dark = false;
             account_for(crossing, index);
             link_deliver(link, frame);
@@ -207,9 +219,10 @@ static void carry(struct wire *wire, struct node *receiver, struct frame_cache *
         .veth = CONTAINER_OF(wire, struct veth_wire, wire), .receiver = receiver, .frames = frames};
     struct link *const *links = receiver->to_carry;
     for (uint32_t index = 0; index < receiver->to_carry_count; index++)
-        warm(links[index], offsetof(struct link, digest));
+        warm(links[index], sizeof *links[index]);
     for (uint32_t index = 0; index < receiver->to_carry_count; index++)
-        frame_warm(links[index]->outbox.head);
+        for (const struct frame *frame = links[index]->outbox.head; frame; frame = frame->next)
+            frame_warm(frame);
     for (uint32_t index = 0; index < receiver->to_carry_count; index++) {
         while (links[index]->outbox.head) {
             send_some(&crossing, links[index]);

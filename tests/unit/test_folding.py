@@ -1,0 +1,71 @@
+"""Frames of generated data wait folded, and nothing that can be seen of them shows it."""
+
+import pytest
+from running import fault, flow, run
+from scapy.utils import rdpcap
+
+import mrc_stack as mrc
+from mrc_stack._workloads.stream import Payload
+from mrc_stack.layers import RETH, icrc_ok
+
+FOLDED = {"wire": "memory"}
+# A trim would keep more than a folded frame holds. Nothing is trimmed here, so that is all it does.
+WHOLE = FOLDED | {"queue.trim_size": "1KiB"}
+# Every alignment of the pattern, every padding, and lengths around that of a small frame.
+AWKWARD = [flow(8 * size, message=size) for size in (*range(101, 137, 3), 4097)]
+
+
+def frames_in(path):
+    return [(packet.time, packet.original) for packet in rdpcap(str(path))]
+
+
+@pytest.mark.parametrize("routing", ["usid+srh", "srh", "ecmp"])
+async def test_captured_frames_are_whole_and_as_they_would_be_unfolded(tmp_path, routing):
+    results = [
+        await run(flow=AWKWARD, pcap=tmp_path / name, fabric=fabric | {"routing": routing})
+        for name, fabric in [("folded", FOLDED), ("whole", WHOLE)]
+    ]
+    assert all(result.ok for result in results)
+    assert results[0].digest == results[1].digest
+    assert frames_in(tmp_path / "folded") == frames_in(tmp_path / "whole")
+    writes = [packet for packet in rdpcap(str(tmp_path / "folded")) if RETH in packet]
+    assert len(writes) == 4 * sum(each.packets for each in results[0].flows)
+    assert all(map(icrc_ok, writes))
+
+
+@pytest.mark.parametrize("snaplen", [280, 283, 1001, 4255])
+async def test_a_capture_may_cut_a_folded_frame_anywhere(tmp_path, snaplen):
+    for name, fabric in [("folded", FOLDED), ("whole", WHOLE)]:
+        await run(flow=[flow("8KiB")], pcap=tmp_path / name, snaplen=snaplen, fabric=fabric)
+    frames = frames_in(tmp_path / "folded")
+    assert max(len(frame) for _, frame in frames) == snaplen
+    assert frames == frames_in(tmp_path / "whole")
+
+
+async def test_a_bit_flipped_in_the_folded_part_is_caught_by_the_icrc():
+    faults = [fault("corrupt", "p*-leaf*:p*-spine*", rate="5%")]
+    folded, whole = [
+        await run(flow=[flow("1MiB")], fault=faults, fabric=f) for f in (FOLDED, WHOLE)
+    ]
+    assert folded.ok
+    assert folded.totals.bad_icrc > 10
+    assert folded.totals == whole.totals
+    assert folded.digest == whole.digest
+
+
+async def test_a_duplicate_of_a_folded_frame_is_sound():
+    async with mrc.open_fabric(**FOLDED) as fabric:
+        sender, receiver = await fabric.connect("h0", "h2")
+        payload = Payload(fabric["h0"], fabric["h2"], 4 * 4096, seed=1)
+        fabric.link("h0").on_match(action="duplicate")
+        await sender.write(payload.source, payload.target.remote)
+        assert payload.has_arrived()
+        assert (receiver.stats.duplicates, fabric.totals.bad_icrc) == (4, 0)
+
+
+async def test_folded_data_that_lands_in_the_wrong_place_fails_the_check():
+    async with mrc.open_fabric(**FOLDED) as fabric:
+        sender, _ = await fabric.connect("h0", "h2")
+        payload = Payload(fabric["h0"], fabric["h2"], 2 * 4096, seed=1)
+        await sender.write(payload.source[:4096], payload.target.remote[4096:])
+        assert fabric["h2"]._memory.wrong_bytes(payload.target) > 4096 // 2

@@ -3,7 +3,9 @@
 import pytest
 from dialogue import FULL, MTU, NOMINAL, PEER_QPN, Nic, bench, evs, psns
 from scapy.packet import Raw
+from scapy.utils import rdpcap
 
+import mrc_stack as mrc
 from mrc_stack.layers import BTH, METH, RETH, TSETH, ImmDt, NackReason, Opcode, icrc_ok
 
 pytestmark = bench()
@@ -51,6 +53,21 @@ async def test_msn_counts_every_message_and_rqmsn_those_with_an_immediate(fabric
         nic.post(2, imm=imm)
     numbers = [(packet[METH].msn, packet.rqmsn) for packet in in_order(await nic.listen())]
     assert numbers == [pair for pair in [(1, 0), (2, 1), (3, 0), (4, 2)] for _ in range(2)]
+
+
+async def test_msn_and_rqmsn_wrap_at_sixteen_bits(tmp_path):
+    async with mrc.open_fabric(wire="memory") as fabric:
+        sender, receiver = await fabric.connect("h0", "h1")
+        source, remote = fabric["h0"].register(b"x"), fabric["h1"].register(bytearray(1)).remote
+        for imm in range(1, 0xFFFE):
+            sender.qp.post_write(source, remote, imm=imm, signaled=False)
+        await sender.write(source, remote, imm=0xFFFE)
+        with fabric.capture(tmp_path / "wrap.pcapng", "h0"):
+            for imm in range(0xFFFF, 0x10002):
+                await sender.write(source, remote, imm=imm)
+        assert [done.imm for done in receiver._received.poll()] == list(range(1, 0x10002))
+    sent = [packet[METH] for packet in rdpcap(str(tmp_path / "wrap.pcapng")) if METH in packet]
+    assert [(meth.msn, meth.rqmsn) for meth in sent] == [(0xFFFF, 0xFFFF), (0, 0), (1, 1)]
 
 
 async def test_psns_wrap(fabric):

@@ -65,7 +65,7 @@ def _to_wireshark(address: Address, links: list[str], snaplen: int | None) -> re
         _announce(count, "Wireshark")
         return pipe
 
-    tally = recorder.to_stream(address, links, snaplen, start)
+    tally = recorder.to_stream(address, links, snaplen, start, lambda: bool(started[0].poll()))
     with suppress(subprocess.TimeoutExpired):
         if tally.reader_left and (status := started[0].wait(VIEWER_EXIT_S)):
             raise MachineError(f"Wireshark ended with status {status}; capture with -w FILE")

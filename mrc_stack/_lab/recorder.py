@@ -17,6 +17,7 @@ from mrc_stack._lab.protocol import Kind
 
 PACKET_BLOCK = 6
 STALL_MS = 300  # once we are told to stop, a reader that takes nothing for so long is left behind
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _BLOCK_HEAD = struct.Struct("=II")
 
 
@@ -73,9 +74,8 @@ class _Outlet:
 
 
 @contextmanager
-def _on_stop_signals(action: Callable[[], None]) -> Iterator[None]:
+def _on_signals(numbers: Sequence[int], action: Callable[[], None]) -> Iterator[None]:
     """No exception may fall between the halves of a block."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     before = [signal.signal(number, lambda *_: action()) for number in numbers]
     try:
         yield
@@ -102,7 +102,7 @@ def to_file(
 
     real = os.path.realpath(path)
     request = Request(address, "capture", targets=targets, snaplen=snaplen, path=real)
-    with request, _on_stop_signals(request.stop), suppress(StoppedError):
+    with request, _on_signals(STOP_SIGNALS, request.stop), suppress(StoppedError):
         request.result(on_row)
     return tally
 
@@ -112,8 +112,12 @@ def to_stream(
     targets: Sequence[str],
     snaplen: int | None,
     on_start: Callable[[int], int],
+    reader_died: Callable[[], bool] = lambda: False,
 ) -> Tally:
-    """Here `on_start` returns the descriptor to write to, so nothing opens for a bad request."""
+    """Here `on_start` returns the descriptor to write to, so nothing opens for a bad request.
+
+    `reader_died` is for a child of ours, whose own children may keep the pipe open after it.
+    """
     with Request(address, "capture", targets=targets, snaplen=snaplen, path=None) as request:
         outlet = _Outlet(on_start(request.receive()[1]["links"]))
 
@@ -121,10 +125,20 @@ def to_stream(
             outlet.is_patient = False
             request.stop()
 
+        def check_reader() -> None:
+            if reader_died():
+                outlet.abandon()
+                request.stop()
+
         was_blocking = os.get_blocking(outlet.descriptor)
         os.set_blocking(outlet.descriptor, False)
         try:
-            with _on_stop_signals(stop), suppress(StoppedError):
+            with (
+                _on_signals(STOP_SIGNALS, stop),
+                _on_signals([signal.SIGCHLD], check_reader),
+                suppress(StoppedError),
+            ):
+                check_reader()
                 _relay(request, outlet)
         finally:
             os.set_blocking(outlet.descriptor, was_blocking)

@@ -72,6 +72,15 @@ def test_a_file_that_can_grow_no_more_stays_readable_and_the_lab_goes_on(mrc):
         assert f"stops after {frames} frames: File too large" in capture.stderr.read().decode()
 
 
+def test_a_capture_ends_when_wireshark_is_killed_though_its_helper_holds_the_pipe(mrc):
+    viewer = mrc.folder / "wireshark"
+    viewer.write_text("#!/bin/sh\nexec 3<&0\ncat <&3 >/dev/null 2>&1 &\nsleep 0.3\nkill -9 $$\n")
+    viewer.chmod(0o755)
+    mrc.env |= {"DISPLAY": "unused", "PATH": f"{mrc.folder}:{mrc.env['PATH']}"}
+    with mrc.lab(*SMALL):
+        assert "Wireshark ended with status -9" in mrc("capture", "--wireshark", status=3)
+
+
 @as_root
 def test_under_sudo_the_viewer_and_new_files_are_the_invoking_users(mrc, open_folder):
     viewer = open_folder / "wireshark"

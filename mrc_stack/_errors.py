@@ -26,6 +26,8 @@ class MachineError(MrcError):
 class UsageError(MrcError):
     """The program called the API in a way that cannot work, such as on a closed object."""
 
+    exit_status = 2
+
 
 class StalledError(MrcError):
     """A task waits for something that nothing in the fabric can bring about."""

@@ -88,6 +88,12 @@ def test_a_capture_of_an_idle_lab_ends_when_its_pipe_closes(mrc):
         assert b"closed the pipe" in capture.stderr.read()
 
 
+def test_a_lab_on_the_memory_wire_runs_no_program(tmp_path):
+    user = User(tmp_path)
+    with user.lab("--wire", "memory"):
+        assert "no namespaces" in user("exec", "h0", "--", "true", status=2)
+
+
 def test_a_full_disk_and_an_unknown_node_each_get_a_message(mrc):
     assert "No space left" in mrc("capture", "-w", "/dev/full", status=1)
     assert "unknown node 'h9'" in mrc("exec", "h9", "--", "true", status=2)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import trio
 
 # Its public home, trio.testing, imports pytest, which would add a fifth to a small run.
-from trio._core import wait_all_tasks_blocked
+from trio._core import wait_all_tasks_blocked  # type: ignore[attr-defined]
 
 if TYPE_CHECKING:
     from mrc_stack._clock import Clock

@@ -164,12 +164,14 @@ class Fabric:
         chosen = {link for target in targets for link in self._topology.match_links(target)}
         return sorted(chosen) or self._topology.links
 
+    def _can_avoid(self, cables: Sequence[int]) -> bool:
+        return self._engine.settings.routing != "ecmp" or any(
+            self._topology.cables[cable][1].role != "spine" for cable in cables
+        )
+
     def _deniable(self, target: str) -> list[int]:
         self._engine.settings.require_mrc("deny list")
-        cables = self._topology.match_cables(target)
-        if self._engine.settings.routing == "ecmp" and all(
-            self._topology.cables[cable][1].role == "spine" for cable in cables
-        ):
+        if not self._can_avoid(cables := self._topology.match_cables(target)):
             raise InputError(f"cannot deny {target}: under ecmp a sender cannot choose its spine")
         return cables
 

@@ -31,7 +31,9 @@ async def paths(fabric: Fabric, src: str, dst: str) -> list[dict[str, Any]]:
 async def survey(fabric: Fabric, rounds: int, deny: bool) -> dict[str, Any]:
     began = fabric.now
     findings = await map_fabric(fabric, rounds=rounds)
-    targets = [finding.target for finding in findings]
+    targets = [
+        f.target for f in findings if fabric._can_avoid(fabric._topology.match_cables(f.target))
+    ]
     for target in targets if deny else ():
         fabric.deny(target)
     return {

@@ -71,6 +71,14 @@ def map_command(
         counts = (str(finding[key]) for key in ("target", "kind", "symptom", "probes", "lost"))
         rows.add_row(*counts, _microseconds(finding["rtt_us"]))
     console.print(rows)
-    option = f"--deny {shlex.quote(','.join(survey['deny']))}"
-    done = "Their paths are now denied. " if deny else ""
-    console.print(f"\n{done}To start a job without them: {option}", soft_wrap=True)
+    console.print()
+    if survey["deny"]:
+        option = f"--deny {shlex.quote(','.join(survey['deny']))}"
+        done = "Their paths are now denied. " if deny else ""
+        console.print(f"{done}To start a job without them: {option}", soft_wrap=True)
+    if rest := [
+        each["target"] for each in survey["findings"] if each["target"] not in survey["deny"]
+    ]:
+        console.print(
+            f"Under ecmp a sender cannot choose its spine, so it cannot deny {', '.join(rest)}."
+        )

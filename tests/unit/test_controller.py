@@ -191,6 +191,14 @@ def test_mrc_map_tells_dead_from_lossy_from_slow(routing):
     ]
 
 
+def test_mrc_map_under_ecmp_denies_what_a_sender_can_avoid_and_names_the_rest():
+    faults = ["--fault", "blackhole=p1-spine1", "--fault", "blackhole=h3:p2-leaf1"]
+    done = mrc_command("map", "--deny", "--wire", "memory", "--routing", "ecmp", *faults)
+    assert done.returncode == 0, done.stderr
+    assert "without them: --deny h3:p2-leaf1\n" in done.stdout
+    assert "cannot deny p1-spine1." in " ".join(done.stdout.split())
+
+
 def test_mrc_paths_lists_each_path_with_its_state():
     options = [
         "--wire",

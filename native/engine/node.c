@@ -116,12 +116,13 @@ static void warm_outputs(const struct node *node)
 
 static void warm_arrivals(const struct node *node, mrc_time end)
 {
+    const size_t first = offsetof(struct link, to); /* of the receiver's fields */
     const struct frame *frames[WARM_LINKS];
     uint32_t count = 0;
     for (uint32_t place = 1; place <= node->timers.count && count < WARM_LINKS; place++) {
         const struct link *link = link_of(node, place);
         if (link && node->timers.heap[place].time < end) {
-            warm(&link->to, offsetof(struct link, last_stray) - offsetof(struct link, to));
+            warm((const char *)link + first, offsetof(struct link, last_stray) - first);
             frames[count++] = link->inbox.head;
         }
     }

@@ -133,6 +133,8 @@ static struct region *add_region(struct engine *engine, uint32_t host, uint32_t 
                                          .address = (uint64_t)key << 40,
                                          .length = REGION_BYTES,
                                          .remote_write = writable,
+                                         .backing =
+                                             memory ? MRC_BACKING_BUFFER : MRC_BACKING_PATTERN,
                                          .buffer = memory};
     return mrc_region_register(engine, host, &plan);
 }
@@ -144,6 +146,7 @@ static void start_host(struct world *world, uint32_t number, uint32_t options)
     host->constant = allocate(REGION_BYTES, 1);
     host->region = add_region(world->engine, number, key_of(number), host->memory, true);
     host->read_only = add_region(world->engine, number, key_of(number) + 1, host->constant, false);
+    add_region(world->engine, number, key_of(number) + 2, NULL, true);
     host->qp = mrc_qp_create(world->engine, number, qpn_of(number));
     host->attr = (struct mrc_qp_attr){
         .peer = 1 - number,
@@ -179,10 +182,11 @@ static void start_host(struct world *world, uint32_t number, uint32_t options)
 
 static void post_write(struct world *world, uint32_t choice)
 {
-    const struct mrc_write write = {.address = (uint64_t)key_of(0) << 40,
+    const uint32_t lkey = key_of(0) + (choice & 2); /* the buffer, or the pattern */
+    const struct mrc_write write = {.address = ((uint64_t)lkey << 40) + (choice & 2 ? choice : 0),
                                     .remote_address = (uint64_t)key_of(1) << 40,
                                     .length = (uint64_t)choice * 167,
-                                    .lkey = key_of(0),
+                                    .lkey = lkey,
                                     .rkey = key_of(1),
                                     .has_imm = choice & 1,
                                     .signaled = true};

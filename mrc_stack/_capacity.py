@@ -5,11 +5,12 @@ import resource
 from pathlib import Path
 
 from mrc_stack._defaults import frame_bytes, known
+from mrc_stack._engine import can_fold
 from mrc_stack._errors import MachineError
 from mrc_stack._settings import Settings
 from mrc_stack._units import PS_PER_S
 
-FRAME_SLOT_BYTES = 4544
+FRAME_SLOT_BYTES, FOLDED_SLOT_BYTES = 4544, 320
 LINK_BYTES = 2500  # one direction: the engine's state, and its row in a result
 NAMESPACE_BYTES, VETH_BYTES = 300_000, 60_000  # in the kernel
 QP_BYTES, PSN_BYTES, PATH_BYTES = 20_000, 56, 110
@@ -26,7 +27,7 @@ def available_memory() -> int:
     return min(limits)
 
 
-def needed_memory(settings: Settings, connections: int = 0, senders: int = 0) -> int:
+def _needed_memory(settings: Settings, connections: int, senders: int, array_bytes: int) -> int:
     """An estimate for the fabric, its connections, and a full window from each sending host."""
     cables = settings.planes * (settings.hosts + settings.leaves * settings.spines)
     nodes = settings.hosts + settings.planes * (settings.leaves + settings.spines)
@@ -38,14 +39,15 @@ def needed_memory(settings: Settings, connections: int = 0, senders: int = 0) ->
     needed += 2 * connections * (QP_BYTES + psns * PSN_BYTES + paths * PATH_BYTES)
     bdp = known(settings.base_rtt) * settings.link_rate * settings.planes // (8 * PS_PER_S)
     frames = min(senders * settings.cc.max_wnd * bdp / frame_bytes(settings), connections * psns)
-    return needed + int(frames) * FRAME_SLOT_BYTES
+    slot = FOLDED_SLOT_BYTES if can_fold(settings) and not array_bytes else FRAME_SLOT_BYTES
+    return needed + int(frames) * slot + array_bytes
 
 
 def check_memory(
     settings: Settings, connections: int = 0, senders: int = 0, array_bytes: int = 0
 ) -> None:
-    needed, available = needed_memory(settings, connections, senders), available_memory()
-    if (needed := needed + array_bytes) > available:
+    needed = _needed_memory(settings, connections, senders, array_bytes)
+    if needed > (available := available_memory()):
         less = "a smaller size or fewer ranks" if 2 * array_bytes > needed else None
         raise MachineError(
             f"this needs about {needed / 2**30:.1f} GiB of memory, and the machine allows "

@@ -25,6 +25,11 @@ def names(enum: str, prefix: str) -> dict[int, str]:
     return {value: name.removeprefix(f"MRC_{prefix}_") for value, name in elements.items()}
 
 
+def can_fold(settings: Settings) -> bool:
+    """A switch cannot unfold a frame (native/base/fold.h), so it must have no need to."""
+    return not settings.decapsulate and known(settings.queue.trim_size) <= lib.MRC_SMALL_FRAME
+
+
 def nscc_config(cc: CcSettings) -> dict[str, Any]:
     return {
         "enabled": cc.algorithm != "none",
@@ -102,6 +107,7 @@ def _config(settings: Settings, topology: Topology) -> dict[str, Any]:
         "class_count": len(classes),
         "classes": [each.model_dump() for each in classes],
         "path_policy": load_policy(settings.path_policy),
+        "folding": can_fold(settings),
     }
     return _with_baseline(config, settings) if settings.is_baseline else config
 

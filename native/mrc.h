@@ -9,7 +9,7 @@
 typedef int64_t mrc_time; /* fabric picoseconds */
 
 enum { MRC_MAX_PLANES = 16, MRC_CLASSES = 4, MRC_MAX_MPR = 32, MRC_MAX_ACTIVE_EVS = 128 };
-enum { MRC_MAX_FRAME = 4480, MRC_SERIES_BINS = 1024 };
+enum { MRC_MAX_FRAME = 4480, MRC_SMALL_FRAME = 280, MRC_SERIES_BINS = 1024 };
 
 struct engine;
 struct qp;
@@ -86,7 +86,7 @@ struct mrc_config {
     uint32_t class_count;
     struct mrc_class_config classes[MRC_CLASSES];
     const struct mrc_path_policy *path_policy;
-    bool folding; /* the engine's own; see base/fold.h */
+    bool folding; /* see base/fold.h. Not with `decapsulate`, nor trims above MRC_SMALL_FRAME */
 
     /* The baselines: RoCEv2 RC in place of MRC. The rest of this is for them alone. */
     bool rc;

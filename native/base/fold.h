@@ -1,6 +1,6 @@
-/* A frame that carries the pattern waits folded: a small frame holds its
- * start and its ending, and the payload between them follows from its start. So a large fabric's
- * frames in flight take a fourteenth of the memory. Whoever needs the rest unfolds it first. */
+/* A frame that carries the pattern waits folded: a small frame holds its start and its ending, and
+ * the payload between them follows from its start. So frames in flight take a fourteenth of the
+ * memory. Whoever needs the rest unfolds it first. */
 #pragma once
 
 #include "base/frame.h"

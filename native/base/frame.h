@@ -8,7 +8,7 @@
 /* Control packets get small frames, so that those in flight lie close together. */
 enum frame_size { FRAME_SMALL, FRAME_FULL, FRAME_SIZES };
 
-enum { SMALL_FRAME_BYTES = 280, FULL_FRAME_BYTES = MRC_MAX_FRAME + 24 };
+enum { SMALL_FRAME_BYTES = MRC_SMALL_FRAME, FULL_FRAME_BYTES = MRC_MAX_FRAME + 24 };
 enum { FRAME_HEADER_BYTES = 216 }; /* the longest header stack, rounded up */
 
 struct frame {

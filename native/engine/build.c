@@ -65,8 +65,6 @@ struct engine *mrc_engine_create(const struct mrc_config *config, const struct m
     memcpy(host_leaf, config->host_leaf, config->hosts * sizeof *host_leaf);
     engine->config = *config;
     engine->config.host_leaf = host_leaf;
-    /* A switch cannot unfold a frame, so it must have no need to. */
-    engine->config.folding = !config->decapsulate && config->queue.trim_bytes <= SMALL_FRAME_BYTES;
     engine->link_count = 2 * config->cable_count;
     engine->links = allocate(engine->link_count, sizeof *engine->links);
     prefer_huge_pages(engine->links, engine->link_count * sizeof *engine->links);

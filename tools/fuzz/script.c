@@ -89,6 +89,7 @@ static struct engine *create_engine(uint32_t options, bool whole_fabric)
         .routing = rc ? MRC_ROUTING_ECMP : options & 7,
         .trimming = !rc && !(options & 16),
         .decapsulate = options & 32,
+        .folding = !(options & 32),
         .udp_port = 4791,
         .dscp = {rc ? 26 : 0, 4, 8, 12, 16, rc ? 48 : 46},
         .queue = {2000, 500, 500, 900, 1000, 128, 100, 400, 1.0, true},

@@ -2,22 +2,19 @@
 
     .venv/bin/python tools/benchmark.py [--rounds 5] [WORD ...]
 
-A round measures each case between two runs of its baseline, each in a fresh process. The table has
-the round with the median ratio, and the range of all.
+A round measures each case between two runs of its baseline, each in a fresh process; the ceiling
+takes turns with its case. The table has the round with the median ratio, and the range of all.
 Words choose the rows that contain them. The last row needs Debian's mininet and bridge-utils.
 """
 
 import argparse
 import compileall
-import ctypes
 import itertools
 import json
 import multiprocessing
-import operator
 import os
 import resource
 import shutil
-import struct
 import subprocess
 import sys
 import tempfile
@@ -33,14 +30,11 @@ import trio
 
 import mrc_stack as mrc
 from mrc_stack._cli.output import console, errors, table
-from mrc_stack._defaults import frame_bytes
 from mrc_stack._scenario.model import Scenario
-from mrc_stack._scenario.run import RunOptions, run_alone
-from mrc_stack._settings import Settings
+from mrc_stack._scenario.prepare import flows_of
+from mrc_stack._scenario.run import RunOptions, run_alone, run_on
 from mrc_stack._topology import Topology
 
-HOPS = 4
-HOP = struct.Struct("iii8s")  # as in ceiling.c
 MIB = 1 << 20
 PACKET = 4096
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -65,50 +59,38 @@ net.stop()
 """  # noqa: E501
 
 
-def _compile_ceiling() -> Any:
-    """Not by trio, whose thread would stay, and make the kernel count each use of a socket."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("ceiling.c"), Path(folder, "ceiling.so")
-        flags = ["-O2", "-D_GNU_SOURCE", "-shared", "-fPIC"]
-        subprocess.run(["cc", *flags, source, "-o", library], check=True)
-        return ctypes.CDLL(str(library)).ceiling
+class Pair(NamedTuple):
+    ours: float
+    baseline: float
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.baseline
 
 
-async def ceiling() -> float:
-    """Packets a second that bare sendmmsg and recvmmsg would move over four hops."""
-    from mrc_stack.layers import envelope  # scapy is slow to load, and large
+def _scenario(size: int, count: int = 1) -> Scenario:
+    return Scenario.read({"pattern": [{"kind": "permutation", "size": size}] * count})
 
-    move = _compile_ceiling()
-    headers = envelope("fd00::1", "fd00::2", ev=0, path="fcbb::", segments=["fcbb::"])
-    frame = bytes(headers / bytes(frame_bytes(Settings()) - len(headers)))
-    async with mrc.open_fabric(threads=1) as fabric:
-        namespaces, topology = fabric._wire.namespaces, fabric._topology
-        assert namespaces
-        hops = []
-        for link in topology.links:
-            ends = topology.ends(link)
-            sender, receiver = (namespaces.sockets[node.number].fileno() for node in ends)
-            mac = bytes.fromhex(ends[1].mac(topology.cables[link // 2][1].plane).replace(":", ""))
-            hops.append((sender, namespaces.ifindexes[link // 2][link % 2], receiver, mac))
-        by_sender, by_receiver = (
-            b"".join(HOP.pack(*hop) for hop in sorted(hops, key=operator.itemgetter(end)))
-            for end in (0, 2)
-        )
-        read, spent = [0, 0], [0.0, 0.0]
-        for in_turn in [False, True] * 10:  # so that a noisy moment favours neither order
-            began = time.perf_counter()
-            read[in_turn] += move(by_sender, by_receiver, len(hops), 50, frame, len(frame), in_turn)
-            spent[in_turn] += time.perf_counter() - began
-    return max(frames / HOPS / took for frames, took in zip(read, spent, strict=True))
+
+async def beside_ceiling(threads: int) -> Pair:
+    from ceiling import Ceiling  # which loads scapy, and would add to the other cases' memory
+
+    scenario = _scenario(32 * MIB)
+    async with mrc.open_fabric(threads=threads) as fabric:
+        ceiling = Ceiling(fabric)
+        flows = flows_of(scenario, fabric._engine.settings, fabric._topology)
+        result = await run_on(fabric, scenario, flows, RunOptions())
+    assert result.ok, result.failures
+    packets = sum(flow.packets for flow in result.flows)
+    return Pair(packets / (result.wall.run_s - ceiling.seconds), ceiling.rate)
 
 
 async def _permutations(
     size: int, count: int = 1, capture: bool = False, **fabric: Any
 ) -> mrc.Result:
-    scenario = Scenario.read({"pattern": [{"kind": "permutation", "size": size}] * count})
     with tempfile.TemporaryDirectory() as folder:
         options = RunOptions(Path(folder, "headers.pcapng") if capture else None, snaplen=256)
-        result = await run_alone(scenario, {"threads": 1} | fabric, options)
+        result = await run_alone(_scenario(size, count), {"threads": 1} | fabric, options)
     assert result.ok, result.failures
     return result
 
@@ -165,9 +147,9 @@ async def mininet() -> float:
 
 
 MEASUREMENTS: dict[str, Callable[[], Any]] = {
-    "ceiling": ceiling,
+    "one thread": partial(beside_ceiling, 1),
+    "two threads": partial(beside_ceiling, 2),
     "veth": partial(rate, 32 * MIB),
-    "veth2": partial(rate, 32 * MIB, threads=2),
     "captured": partial(rate, 32 * MIB, capture=True),
     "veth128": partial(rate, 4 * MIB, hosts=128, leaves=8, spines=8),
     "memory": partial(rate, 256 * MIB, wire="memory"),
@@ -186,23 +168,14 @@ MEASUREMENTS: dict[str, Callable[[], Any]] = {
 class Row(NamedTuple):
     case: str
     ours: str
-    baseline: str
+    baseline: str | None  # None if `ours` measures both
     target: float
     is_time: bool = False  # then less is better
 
 
-class Pair(NamedTuple):
-    ours: float
-    baseline: float
-
-    @property
-    def ratio(self) -> float:
-        return self.ours / self.baseline
-
-
 ROWS = [
-    Row("veth, one thread / ceiling", "veth", "ceiling", 0.7),
-    Row("veth, two threads / ceiling", "veth2", "ceiling", 1.1),
+    Row("veth, one thread / ceiling", "one thread", None, 0.7),
+    Row("veth, two threads / ceiling", "two threads", None, 1.1),
     Row("memory / veth", "memory", "veth", 5),
     Row("veth, 128 hosts / 4", "veth128", "veth", 0.5),
     Row("capturing headers / not", "captured", "veth", 0.6),
@@ -214,7 +187,7 @@ ROWS = [
 ]
 
 
-def measure(name: str) -> tuple[float, int]:
+def measure(name: str) -> tuple[Any, int]:
     """The figure, and the process's peak memory in bytes."""
     return trio.run(MEASUREMENTS[name]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
@@ -226,13 +199,17 @@ def measure_rows(rows: list[Row], rounds: int) -> tuple[dict[Row, list[Pair]], i
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
 
-        def take(name: str) -> float:
+        def take(name: str) -> Any:
             figure, memory = pool.submit(measure, name).result()
             peaks[name] = max(peaks[name], memory)
             return figure
 
         for _ in range(rounds):
             for baseline, group in itertools.groupby(rows, lambda row: row.baseline):
+                if baseline is None:
+                    for row in group:
+                        pairs[row].append(take(row.ours))
+                    continue
                 after = take(baseline)
                 for row in group:
                     before, ours, after = after, take(row.ours), take(baseline)

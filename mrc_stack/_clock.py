@@ -23,7 +23,7 @@ from mrc_stack._units import MAX_TIME_PS, PS_PER_S, format_time
 from mrc_stack._wire import Wire
 
 # Wall time between chances for cancellation and Ctrl-C; and between looks for foreign frames.
-SLICE_S, LOOK_OUT_S = 0.02, 0.005
+SLICE_S, LOOK_OUT_S = 0.04, 0.005
 NOTICE_BATCH = 256
 MAX_LAG_S = 0.02  # a paced clock that falls behind does not race to catch up
 LEAST_REST_S = 0.001

@@ -49,3 +49,15 @@ void frame_copy_out(const struct frame *frame, uint8_t *out, uint32_t length)
     if (length > ending_at)
         memcpy(out + ending_at, &frame->ending, length - ending_at);
 }
+
+bool frame_equals(const struct frame *frame, const struct frame *whole)
+{
+    if (frame->length != whole->length)
+        return false;
+    if (!frame_is_folded(frame))
+        return memcmp(frame->bytes, whole->bytes, frame->length) == 0;
+    const uint32_t ending_at = frame->length - WORD_BYTES;
+    return memcmp(frame->bytes, whole->bytes, SMALL_FRAME_BYTES) == 0 &&
+           memcmp(&frame->ending, whole->bytes + ending_at, WORD_BYTES) == 0 &&
+           pattern_continues(whole->bytes + frame->last_word_at, ending_at - frame->last_word_at);
+}

@@ -18,3 +18,5 @@ struct frame *frame_unfold(struct frame_cache *cache, struct frame *frame);
 
 /* Its first `length` bytes, whether it is folded or not. */
 void frame_copy_out(const struct frame *frame, uint8_t *out, uint32_t length);
+/* Whether the two have the same bytes. Only the first may be folded. */
+bool frame_equals(const struct frame *frame, const struct frame *whole);

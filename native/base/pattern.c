@@ -25,23 +25,58 @@ static ALWAYS_INLINE void count_up_plainly(uint64_t word, uint8_t *out, size_t l
         out[index] = byte_at(word, index % 8);
 }
 
+static ALWAYS_INLINE bool counts_up_plainly(uint64_t word, const uint8_t *data, size_t length)
+{
+    const size_t words = length / 8;
+    uint64_t differences = 0;
+#pragma GCC unroll 8
+    for (size_t index = 0; index < words; index++, word += STEP) {
+        uint64_t little;
+        memcpy(&little, data + 8 * index, 8);
+        differences |= le64toh(little) ^ word;
+    }
+    for (size_t index = 8 * words; index < length; index++)
+        differences |= data[index] ^ byte_at(word, index % 8);
+    return !differences;
+}
+
+/* The same two again, for the compiler to vectorise with wider instructions. */
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static void count_up_widely(uint64_t word, uint8_t *out,
-                                                            size_t length)
+#define WIDE __attribute__((target("avx2")))
+#define HAS_WIDE __builtin_cpu_supports("avx2")
+#else
+#define WIDE
+#define HAS_WIDE false
+#endif
+
+WIDE static void count_up_widely(uint64_t word, uint8_t *out, size_t length)
 {
     count_up_plainly(word, out, length);
 }
-#endif
+
+WIDE static bool counts_up_widely(uint64_t word, const uint8_t *data, size_t length)
+{
+    return counts_up_plainly(word, data, length);
+}
 
 static void count_up(uint64_t word, uint8_t *out, size_t length)
 {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) {
+    if (HAS_WIDE)
         count_up_widely(word, out, length);
-        return;
-    }
-#endif
-    count_up_plainly(word, out, length);
+    else
+        count_up_plainly(word, out, length);
+}
+
+static bool counts_up(uint64_t word, const uint8_t *data, size_t length)
+{
+    return HAS_WIDE ? counts_up_widely(word, data, length) : counts_up_plainly(word, data, length);
+}
+
+static uint64_t first_word(const uint8_t *data)
+{
+    uint64_t little;
+    memcpy(&little, data, 8);
+    return le64toh(little);
 }
 
 void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length)
@@ -54,9 +89,12 @@ void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t len
 
 void pattern_continue(uint8_t *out, uint32_t length)
 {
-    uint64_t little;
-    memcpy(&little, out, 8);
-    count_up(le64toh(little), out, length);
+    count_up(first_word(out), out, length);
+}
+
+bool pattern_continues(const uint8_t *data, uint32_t length)
+{
+    return counts_up(first_word(data), data, length);
 }
 
 static void cover(struct pattern_check *check, struct span added)
@@ -90,10 +128,11 @@ static void cover(struct pattern_check *check, struct span added)
 void pattern_verify(struct pattern_check *check, uint64_t seed, uint64_t offset,
                     const uint8_t *data, uint32_t length)
 {
-    _Alignas(64) uint8_t expected[MRC_MAX_FRAME];
-    pattern_generate(seed, offset, expected, length);
-    if (memcmp(expected, data, length) != 0)
-        for (uint32_t index = 0; index < length; index++)
-            check->totals.wrong_bytes += expected[index] != data[index];
+    const uint64_t origin = scramble(seed);
+    const uint32_t unaligned = (uint32_t)MIN(-offset % 8, length);
+    const bool rest_is_right =
+        counts_up(origin + (offset + unaligned) / 8 * STEP, data + unaligned, length - unaligned);
+    for (uint32_t index = 0; index < (rest_is_right ? unaligned : length); index++)
+        check->totals.wrong_bytes += data[index] != byte_at(origin, offset + index);
     cover(check, (struct span){offset, offset + length});
 }

@@ -16,6 +16,7 @@ struct pattern_check {
 void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length);
 /* `out` begins with a word of some pattern; this makes it `length` bytes of it. */
 void pattern_continue(uint8_t *out, uint32_t length);
-/* `length` is at most MRC_MAX_FRAME. */
+/* Whether it is so already. */
+bool pattern_continues(const uint8_t *data, uint32_t length);
 void pattern_verify(struct pattern_check *check, uint64_t seed, uint64_t offset,
                     const uint8_t *data, uint32_t length);

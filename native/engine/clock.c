@@ -148,7 +148,8 @@ static void admit_strays(struct engine *engine, struct node *receiver)
 static void carry_to_node(void *context, uint32_t item, uint32_t worker)
 {
     struct engine *engine = context;
-    struct node *node = engine->receivers[item];
+    struct node *node =
+        engine->receivers[engine->backwards ? engine->receiver_count - 1 - item : item];
     engine->wire->carry(engine->wire, node, &engine->caches[worker]);
     while (node->to_carry_count)
         node->to_carry[--node->to_carry_count]->awaits_wire = false;
@@ -158,6 +159,7 @@ static void transfer(struct engine *engine)
 {
     if (finds_caches_cold(engine, engine->receiver_count))
         sort_by_address(engine->receivers, engine->receiver_count);
+    engine->backwards = !engine->backwards;
     workers_share(engine->workers, carry_to_node, engine, engine->receiver_count);
     for (uint32_t index = 0; index < engine->receiver_count; index++) {
         reschedule(engine, engine->receivers[index]);

@@ -25,6 +25,7 @@ struct engine {
     struct node **receivers; /* the nodes toward which frames wait for the wire */
     uint32_t receiver_count;
     mrc_time transfer_due; /* none of those frames arrives before this */
+    bool backwards; /* each transfer begins where the last ended, with what is still in the cache */
 
     struct ring notices; /* in time order */
     struct mrc_notice *fresh;

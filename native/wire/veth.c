@@ -32,7 +32,6 @@ struct crossing {
     struct {
         struct frame *frame; /* NULL once it is accounted for */
         struct link *link;
-        bool was_folded;
     } sent[MAX_BATCH];
 };
 
@@ -81,6 +80,8 @@ static bool is_link_trouble(int error)
 static void send_some(struct crossing *crossing, struct link *link)
 {
     struct messages messages;
+    struct frame *unfolded[MAX_BATCH];
+    uint32_t unfolded_count = 0;
     const uint32_t first = crossing->count;
     while (link->outbox.head && crossing->count < crossing->veth->batch) {
         struct frame *frame = frame_take(&link->outbox);
@@ -90,10 +91,14 @@ static void send_some(struct crossing *crossing, struct link *link)
         }
         uint32_t index = crossing->count++;
         crossing->missing++;
-        crossing->sent[index].was_folded = frame_is_folded(frame);
-        crossing->sent[index].frame = frame = frame_unfold(crossing->frames, frame);
+        crossing->sent[index].frame = frame;
         crossing->sent[index].link = link;
-        describe(&messages, index, frame, frame->length);
+        struct frame *whole = frame;
+        if (frame_is_folded(frame)) {
+            whole = unfolded[unfolded_count++] = frame_new(crossing->frames, FRAME_FULL);
+            frame_copy_out(frame, whole->bytes, frame->length);
+        }
+        describe(&messages, index, whole, frame->length);
         messages.addresses[index] = (struct sockaddr_ll){
             .sll_family = AF_PACKET,
             .sll_protocol = htons(get16(frame->bytes + ETH_TYPE)),
@@ -111,16 +116,19 @@ static void send_some(struct crossing *crossing, struct link *link)
             give_up_on(crossing, next++);
         }
     }
+    while (unfolded_count)
+        frame_free(crossing->frames, unfolded[--unfolded_count]);
 }
 
 /* The smallest frame that holds what was read. Only a few full ones then stay in use, and warm. */
-static struct frame *compact(struct crossing *crossing, struct frame *frame, uint32_t index)
+static struct frame *compact(struct frame_cache *frames, struct frame *frame,
+                             const struct frame *sent)
 {
-    if (crossing->sent[index].was_folded)
-        return frame_fold(crossing->frames, frame, crossing->sent[index].frame->last_word_at);
+    if (frame_is_folded(sent))
+        return frame_fold(frames, frame, sent->last_word_at);
     if (frame->length <= SMALL_FRAME_BYTES) {
-        struct frame *small = frame_from(crossing->frames, frame->bytes, frame->length);
-        frame_free(crossing->frames, frame);
+        struct frame *small = frame_from(frames, frame->bytes, frame->length);
+        frame_free(frames, frame);
         return small;
     }
     frame_ending(frame); /* while it is in the cache */
@@ -132,9 +140,8 @@ static bool take_as_ours(struct crossing *crossing, struct frame *frame, int ifi
     for (uint32_t index = crossing->first_missing; index < crossing->count; index++) {
         const struct frame *sent = crossing->sent[index].frame;
         struct link *link = crossing->sent[index].link;
-        if (sent && link->to_ifindex == ifindex && sent->length == frame->length &&
-            memcmp(sent->bytes, frame->bytes, frame->length) == 0) {
-            frame = compact(crossing, frame, index);
+        if (sent && link->to_ifindex == ifindex && frame_equals(sent, frame)) {
+            frame = compact(crossing->frames, frame, sent);
             frame->time = sent->time;
             link->dark = false;
             account_for(crossing, index);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-enum { PER_LINK = 2, MAX_BATCH = 64, SLOT_BYTES = 4544, MAC_BYTES = 6, ETHERTYPE_IPV6 = 0x86DD };
+enum { PER_LINK = 2, MAX_BATCH = 64, SLOT_BYTES = 4494, MAC_BYTES = 6, ETHERTYPE_IPV6 = 0x86DD };
 
 /* Sorted by sender or by receiver. */
 struct hop {
@@ -16,14 +16,18 @@ struct hop {
     uint8_t mac[8]; /* of the receiving port, and padding */
 };
 
-static uint8_t frames[MAX_BATCH][SLOT_BYTES];
+/* Aligned as the engine's frames are. */
+static struct {
+    _Alignas(64) uint8_t padding[50];
+    uint8_t bytes[SLOT_BYTES];
+} frames[MAX_BATCH];
 static struct mmsghdr headers[MAX_BATCH];
 static struct iovec vectors[MAX_BATCH];
 static struct sockaddr_ll addresses[MAX_BATCH];
 
 static void describe(int index, size_t length, int ifindex)
 {
-    vectors[index] = (struct iovec){frames[index], length};
+    vectors[index] = (struct iovec){frames[index].bytes, length};
     addresses[index] = (struct sockaddr_ll){
         .sll_family = AF_PACKET, .sll_protocol = htons(ETHERTYPE_IPV6), .sll_ifindex = ifindex};
     headers[index].msg_hdr = (struct msghdr){.msg_name = &addresses[index],
@@ -39,7 +43,7 @@ static void send_all(const struct hop *hops, int count, size_t length)
         int batch = 0;
         for (; next < count && hops[next].sender == hops[first].sender && batch < MAX_BATCH; next++)
             for (int copy = 0; copy < PER_LINK; copy++) {
-                memcpy(frames[batch], hops[next].mac, MAC_BYTES);
+                memcpy(frames[batch].bytes, hops[next].mac, MAC_BYTES);
                 describe(batch++, length, hops[next].ifindex);
             }
         sendmmsg(hops[first].sender, headers, (unsigned)batch, 0);
@@ -61,7 +65,7 @@ long ceiling(const struct hop *by_sender, const struct hop *by_receiver, int cou
 {
     long read = 0;
     for (int index = 0; index < MAX_BATCH; index++)
-        memcpy(frames[index], frame, (size_t)length);
+        memcpy(frames[index].bytes, frame, (size_t)length);
     for (int window = 0; window < windows; window++) {
         if (!in_turn)
             send_all(by_sender, count, (size_t)length);

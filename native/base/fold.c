@@ -9,7 +9,7 @@ static struct frame *twin_of(struct frame_cache *cache, const struct frame *fram
                              enum frame_size size)
 {
     struct frame *twin = frame_new(cache, size);
-    *twin = *frame;
+    memcpy(twin, frame, FRAME_BYTES_AT);
     twin->size = size;
     return twin;
 }

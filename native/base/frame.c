@@ -27,7 +27,7 @@ void frame_pool_free(struct frame_pool *pool)
 static void add_slab(struct frame_pool *pool, enum frame_size size)
 {
     struct frame_store *store = &pool->stores[size];
-    const size_t stride = sizeof(struct frame) + frame_capacity(size);
+    const size_t stride = FRAME_BYTES_AT + frame_capacity(size);
     char *slab = mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (slab == MAP_FAILED)
         out_of_memory();

@@ -8,7 +8,7 @@
 /* Control packets get small frames, so that those in flight lie close together. */
 enum frame_size { FRAME_SMALL, FRAME_FULL, FRAME_SIZES };
 
-enum { SMALL_FRAME_BYTES = MRC_SMALL_FRAME, FULL_FRAME_BYTES = MRC_MAX_FRAME + 24 };
+enum { SMALL_FRAME_BYTES = MRC_SMALL_FRAME, FULL_FRAME_BYTES = MRC_MAX_FRAME + 14 };
 enum { FRAME_HEADER_BYTES = 216 }; /* the longest header stack, rounded up */
 
 struct frame {
@@ -24,12 +24,16 @@ struct frame {
     uint8_t queue;         /* where it waits to leave */
     uint8_t size;          /* a frame_size */
     bool crossed;          /* another program has already sent it over the veth */
-    _Alignas(8) uint8_t bytes[];
+    uint8_t padding[11];   /* so that what follows the Ethernet header begins a cache line */
+    uint8_t bytes[];
 };
 
+enum { FRAME_BYTES_AT = offsetof(struct frame, bytes) };
+
+_Static_assert((FRAME_BYTES_AT + 14) % CACHE_LINE == 0, "aligned");
 /* An odd number of cache lines, so that the headers of many frames fall into different sets. */
-_Static_assert((sizeof(struct frame) + SMALL_FRAME_BYTES) % 128 == 64, "odd");
-_Static_assert((sizeof(struct frame) + FULL_FRAME_BYTES) % 128 == 64, "odd");
+_Static_assert((FRAME_BYTES_AT + SMALL_FRAME_BYTES) % 128 == 64, "odd");
+_Static_assert((FRAME_BYTES_AT + FULL_FRAME_BYTES) % 128 == 64, "odd");
 
 static inline uint32_t frame_capacity(enum frame_size size)
 {
@@ -63,7 +67,7 @@ static inline uint64_t frame_ending(struct frame *frame)
 /* Reads what a switch will. That may pass the end of a short frame, though not of its slot. */
 __attribute__((no_sanitize("address"))) static inline void frame_warm(const struct frame *frame)
 {
-    warm(frame, sizeof *frame + FRAME_HEADER_BYTES);
+    warm(frame, FRAME_BYTES_AT + FRAME_HEADER_BYTES);
 }
 
 struct frame_list {

@@ -49,14 +49,24 @@ static ALWAYS_INLINE bool counts_up_plainly(uint64_t word, const uint8_t *data, 
 #define HAS_WIDE false
 #endif
 
+/* The whole words before the next boundary of a vector. */
+static size_t lead_in(const uint8_t *start, size_t length)
+{
+    return MIN(-(uintptr_t)start % 32, length) / 8 * 8;
+}
+
 WIDE static void count_up_widely(uint64_t word, uint8_t *out, size_t length)
 {
-    count_up_plainly(word, out, length);
+    const size_t lead = lead_in(out, length);
+    count_up_plainly(word, out, lead);
+    count_up_plainly(word + lead / 8 * STEP, out + lead, length - lead);
 }
 
 WIDE static bool counts_up_widely(uint64_t word, const uint8_t *data, size_t length)
 {
-    return counts_up_plainly(word, data, length);
+    const size_t lead = lead_in(data, length);
+    return counts_up_plainly(word, data, lead) &&
+           counts_up_plainly(word + lead / 8 * STEP, data + lead, length - lead);
 }
 
 static void count_up(uint64_t word, uint8_t *out, size_t length)

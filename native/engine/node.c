@@ -67,7 +67,7 @@ static void arrive(struct node *node, unsigned port, mrc_time now)
     const struct frame *next = link->inbox.head;
     timers_set(&node->timers, &link->arrival, next ? next->time : NEVER);
     if (next && next->next)
-        prefetch(next->next, sizeof *next + FRAME_HEADER_BYTES);
+        prefetch(next->next, FRAME_BYTES_AT + FRAME_HEADER_BYTES);
     if (!device->flow || !flow_handle_frame(device, port, frame, now))
         device->ops->handle_frame(device, port, frame, now);
 }

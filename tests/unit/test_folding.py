@@ -33,7 +33,7 @@ async def test_captured_frames_are_whole_and_as_they_would_be_unfolded(tmp_path,
     assert all(map(icrc_ok, writes))
 
 
-@pytest.mark.parametrize("snaplen", [280, 283, 1001, 4255])
+@pytest.mark.parametrize("snaplen", [270, 273, 1001, 4255])
 async def test_a_capture_may_cut_a_folded_frame_anywhere(tmp_path, snaplen):
     for name, fabric in [("folded", FOLDED), ("whole", WHOLE)]:
         await run(flow=[flow("8KiB")], pcap=tmp_path / name, snaplen=snaplen, fabric=fabric)

@@ -13,6 +13,7 @@ from wiring import MTU, mac, readable
 
 import mrc_stack as mrc
 from mrc_stack._namespaces import Veth, Wiring, open_namespaces
+from mrc_stack._workloads.stream import Payload
 from mrc_stack.layers import BTH, METH, RETH, SETH, ImmDt, envelope, icrc_ok
 
 PATIENCE_S = 120  # of wall time; reached only if something hangs
@@ -70,6 +71,26 @@ async def test_a_write_sent_by_a_program_in_a_namespace_lands_and_its_sack_parse
         assert (sack[BTH].dqp, sack[SETH].cack_psn, sack[SETH].entropy) == (sender.qp.qpn, 0, EV)
         assert icrc_ok(sack)
         assert fabric.link("h0").stats.foreign == 1
+
+
+@pytest.mark.parametrize("place", [100, 2000, -1])
+async def test_a_frame_that_differs_from_ours_in_one_bit_is_not_taken_for_it(tmp_path, place):
+    async def write(fabric):
+        sender, receiver = await fabric.connect("h0", "h1")
+        payload = Payload(fabric["h0"], fabric["h1"], 4096, seed=1)
+        await sender.write(payload.source, payload.target.remote)
+        await fabric.sleep("20us")
+        assert receiver.stats.duplicates == 0
+
+    async with mrc.open_fabric(planes=1, wire="memory") as fabric:
+        with fabric.capture(tmp_path / "ours.pcapng") as capture:
+            await write(fabric)
+    forged = bytearray(next(iter(capture.packets())).original)
+    forged[place] ^= 1
+    async with mrc.open_fabric(planes=1) as fabric:
+        fabric._wire.namespaces.sockets[0].sendto(forged, ("p0-leaf0", 0))
+        await write(fabric)
+    assert (fabric.totals.bad_icrc, fabric.totals.wire_lost) == (1, 0)
 
 
 async def hops_in_our_fabric(path):

@@ -69,3 +69,15 @@ async def test_folded_data_that_lands_in_the_wrong_place_fails_the_check():
         payload = Payload(fabric["h0"], fabric["h2"], 2 * 4096, seed=1)
         await sender.write(payload.source[:4096], payload.target.remote[4096:])
         assert fabric["h2"]._memory.wrong_bytes(payload.target) > 4096 // 2
+
+
+@pytest.mark.parametrize("place", [0, 4, 5, 13, 36, 2000, 4090, 4092])
+async def test_the_check_of_generated_data_finds_one_wrong_byte_anywhere(place):
+    async with mrc.open_fabric(**FOLDED) as fabric:
+        sender, _ = await fabric.connect("h0", "h2")
+        payload = Payload(fabric["h0"], fabric["h2"], 4096, seed=1)
+        data = bytearray(4093)
+        await sender.write(payload.source[3:], fabric["h2"].register(data).remote)
+        data[place] ^= 1
+        await sender.write(fabric["h0"].register(data), payload.target.remote[3:])
+        assert fabric["h2"]._memory.wrong_bytes(payload.target) == 1

@@ -3,6 +3,7 @@
 
 #include "mrc.h"
 
+#include <endian.h>
 #include <string.h>
 
 #define NEVER INT64_MAX
@@ -43,6 +44,13 @@ static ALWAYS_INLINE void warm(const void *start, size_t size)
     for (size_t offset = 0; offset < size; offset += CACHE_LINE)
         (void)((const volatile char *)start)[offset];
     (void)((const volatile char *)start)[size - 1];
+}
+
+static ALWAYS_INLINE uint64_t load_le64(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return le64toh(word);
 }
 
 static inline uint32_t power_of_two_at_least(uint32_t value)

@@ -30,11 +30,8 @@ static ALWAYS_INLINE bool counts_up_plainly(uint64_t word, const uint8_t *data, 
     const size_t words = length / 8;
     uint64_t differences = 0;
 #pragma GCC unroll 8
-    for (size_t index = 0; index < words; index++, word += STEP) {
-        uint64_t little;
-        memcpy(&little, data + 8 * index, 8);
-        differences |= le64toh(little) ^ word;
-    }
+    for (size_t index = 0; index < words; index++, word += STEP)
+        differences |= load_le64(data + 8 * index) ^ word;
     for (size_t index = 8 * words; index < length; index++)
         differences |= data[index] ^ byte_at(word, index % 8);
     return !differences;
@@ -82,13 +79,6 @@ static bool counts_up(uint64_t word, const uint8_t *data, size_t length)
     return HAS_WIDE ? counts_up_widely(word, data, length) : counts_up_plainly(word, data, length);
 }
 
-static uint64_t first_word(const uint8_t *data)
-{
-    uint64_t little;
-    memcpy(&little, data, 8);
-    return le64toh(little);
-}
-
 void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t length)
 {
     const uint64_t origin = scramble(seed);
@@ -99,12 +89,12 @@ void pattern_generate(uint64_t seed, uint64_t offset, uint8_t *out, uint32_t len
 
 void pattern_continue(uint8_t *out, uint32_t length)
 {
-    count_up(first_word(out), out, length);
+    count_up(load_le64(out), out, length);
 }
 
 bool pattern_continues(const uint8_t *data, uint32_t length)
 {
-    return counts_up(first_word(data), data, length);
+    return counts_up(load_le64(data), data, length);
 }
 
 static void cover(struct pattern_check *check, struct span added)

@@ -18,13 +18,6 @@ void link_impair(struct link *link, const struct mrc_impairment *impairment)
                      impairment->extra_ps || impairment->jitter_ps;
 }
 
-static inline uint64_t word_at(const uint8_t *at)
-{
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return le64toh(word);
-}
-
 static void post(struct link *link, struct frame *frame, mrc_time arrival)
 {
     if (!link->outbox.head && !link->awaits_wire)
@@ -127,11 +120,11 @@ static uint64_t digest_frame(uint64_t digest, struct frame *frame)
     uint64_t even = absorb(1, (uint64_t)frame->time);
     uint64_t odd = absorb(frame->length, le64toh(frame_ending(frame)));
     for (; at + 16 <= end; at += 16) {
-        even = absorb(even, word_at(at));
-        odd = absorb(odd, word_at(at + 8));
+        even = absorb(even, load_le64(at));
+        odd = absorb(odd, load_le64(at + 8));
     }
     if (at + 8 <= end)
-        even = absorb(even, word_at(at));
+        even = absorb(even, load_le64(at));
     return absorb(absorb(digest, even), odd);
 }
 

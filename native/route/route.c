@@ -203,6 +203,10 @@ uint32_t route_reply_ev(const struct graph *graph, uint32_t host, uint32_t plane
 {
     if (!graph->switches_choose && route_came_by_detour(graph, host, plane, peer, ev))
         return detour_reversed(ev);
+    /* Switches take the EV's plane to the port that is paired with it. The request may have come in
+     * at another port than its own pair, but the port that sent it is known to work. */
+    if (graph->switches_choose && graph->plan.planes_are_joined)
+        plane = route_far_plane(graph, peer, ev_plane(ev) % graph->ports, host);
     if (graph->plan.is_mirrored || !graph->evs_name_paths)
         return route_ev(graph, plane, ev_variant(ev));
     const struct route inward = {

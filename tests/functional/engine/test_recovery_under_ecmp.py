@@ -51,3 +51,16 @@ async def test_healing_keeps_a_late_link_that_the_only_routed_path_crosses():
         ],
     )
     assert result.ok
+
+
+async def test_a_reply_goes_to_the_port_that_sent_and_not_to_the_pair_of_the_port_it_came_by():
+    """The only path joins port 1 of the sender to port 0 of the receiver."""
+    fabric = ZCUBE | {"hosts": 4, "routing": "ecmp", "roce.reconverge": "200us"}
+    result = await run(
+        fabric=fabric,
+        timeout="5ms",
+        flow=[flow("64KiB", "h1", "h3")],
+        fault=[fault("blackhole", "h1:p0-leaf0"), fault("down", "h3:p1-leaf1")],
+    )
+    assert result.ok
+    assert 200 < result.flows[0].completion_us < 600

@@ -55,9 +55,11 @@ static enum loss_doubt doubt_about(const struct qp *qp, const struct record *rec
     const mrc_time much_later = pacer->last_hop_marks ? 0 : recovery_reorder_window(qp, now);
     const bool no_later_packet_arrived =
         has_heard && requester->overtaken_at <= record->sent_ps + much_later;
-    return no_later_packet_arrived || !qp->attr.trims_are_reported || pacer_is_congested(pacer, now)
-               ? DOUBT_BURST
-               : DOUBT_NONE;
+    /* Marks come by chance, so a QP with few packets may see a long queue only as a delay. */
+    const bool saw_queue =
+        pacer_is_congested(pacer, now) || recent_peak_delay(qp, now) > qp->attr.reorder_window_ps;
+    return no_later_packet_arrived || !qp->attr.trims_are_reported || saw_queue ? DOUBT_BURST
+                                                                                : DOUBT_NONE;
 }
 
 void recovery_declare_lost(struct qp *qp, struct record *record, mrc_time now)

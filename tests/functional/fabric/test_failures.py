@@ -187,6 +187,15 @@ async def test_a_job_that_denies_what_the_map_found_resends_nothing():
     assert sender.stats.retransmits == 0
 
 
+async def test_a_queue_that_shows_only_as_a_delay_retires_no_path():
+    """Each QP has five packets, and by chance none of some QP's is marked."""
+    fabric = {"hosts": 120, "leaves": 3, "spines": 4, "planes": 1, "mtu": 256, "seed": 2436208754}
+    flows = [flow(1280, f"h{src}", "h0") for src in range(1, 120)]
+    result = await run(flow=flows, fabric=MEMORY | fabric)
+    assert result.totals.trimmed > 200
+    assert [event for event in result.events if event.state == "ASSUMED_BAD"] == []
+
+
 async def test_a_probe_that_passes_a_queue_retires_no_path_where_the_last_hop_does_not_mark():
     fabric = {"hosts": 99, "leaves": 2, "spines": 4, "planes": 1, "mtu": 1024, "seed": 182479244}
     flows = [flow("4KiB", f"h{src}", "h0") for src in range(1, 99)]

@@ -3,8 +3,9 @@
 #include "transport/uet/initiator.h"
 
 /* In base round trips. A sender in a wide incast waits long for its turn, so it is slow to conclude
- * that a grant was lost. */
-enum { FIRST_REMINDER_RTTS = 16, LATER_REMINDER_RTTS = 48 };
+ * that a grant was lost. It grows slower still, or the reminders of many would fill the port. */
+static const int REMINDER_RTTS[] = {16, 48, 96, 192};
+enum { LAST_REMINDER = sizeof REMINDER_RTTS / sizeof *REMINDER_RTTS - 1 };
 /* The demand's 24 bits must not run more than half their range ahead of the grants. */
 enum { LONGEST_BACKLOG_BYTES = 1 << 28 };
 
@@ -46,7 +47,7 @@ void credit_request(struct initiator *initiator, const struct path *path, mrc_ti
     struct sender_credit *credit = &initiator->credit;
     if (!initiator_awaits_reply(initiator))
         initiator->heard_at = initiator->active_at = now;
-    credit->has_asked = credit->starved_at != now;
+    credit->reminders = credit->starved_at == now ? 0 : MIN(credit->reminders + 1, LAST_REMINDER);
     credit->starved_at = now;
     credit->is_request_out = true;
     const struct uet_headers request = {.next = UET_CREDIT_REQUEST,
@@ -60,8 +61,7 @@ mrc_time credit_request_due(const struct initiator *initiator)
     const struct sender_credit *credit = &initiator->credit;
     if (!credit->starved_at || credit->is_request_out || !initiator->peer_pdcid)
         return NEVER;
-    const int rtts = credit->has_asked ? LATER_REMINDER_RTTS : FIRST_REMINDER_RTTS;
-    return credit->starved_at + rtts * initiator_base_rtt(initiator);
+    return credit->starved_at + REMINDER_RTTS[credit->reminders] * initiator_base_rtt(initiator);
 }
 
 bool credit_allows(struct initiator *initiator, mrc_time now)
@@ -77,7 +77,7 @@ bool credit_allows(struct initiator *initiator, mrc_time now)
         return flight_is_empty(&initiator->flight);
     if (!credit->starved_at) {
         credit->starved_at = now;
-        credit->has_asked = false;
+        credit->reminders = 0;
     }
     if (credit->stated < needed && !credit->is_request_out)
         credit_request(initiator, paths_pick_spare(&initiator->paths), now);

@@ -21,7 +21,8 @@ struct sender_credit {
     int64_t first_sends;   /* the part of `posted` that has left */
     uint32_t counted_work; /* a send's number */
     mrc_time starved_at;   /* when it ran out, or last asked; 0 while it is not waiting */
-    bool is_request_out, has_asked;
+    bool is_request_out;
+    uint8_t reminders; /* sent during this wait, up to the last of REMINDER_RTTS */
     uint8_t retries;
 };
 

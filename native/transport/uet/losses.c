@@ -36,13 +36,16 @@ mrc_time losses_reorder_window(const struct initiator *initiator)
 static void blame(struct initiator *initiator, const struct record *record, mrc_time now)
 {
     const struct pacer *pacer = initiator->pacing.pacer;
+    /* A full queue drops some packets of a burst and passes others, perhaps with no mark. Only a
+     * much later packet shows that no queue is to blame. */
+    const bool later_packet_arrived =
+        initiator->worked_at > record->sent_ps + losses_reorder_window(initiator);
     enum loss_doubt doubt = DOUBT_NONE;
     if (initiator->heard_at <= record->sent_ps)
         doubt = DOUBT_SILENCE;
     else if (pacer_sees_overflow(pacer, now))
         doubt = DOUBT_OVERFLOW;
-    else if (initiator->worked_at <= record->sent_ps || !pacer->trims_are_reported ||
-             pacer_is_congested(pacer, now))
+    else if (!later_packet_arrived || !pacer->trims_are_reported || pacer_is_congested(pacer, now))
         doubt = DOUBT_BURST;
     const uint32_t number = initiator_path_of(initiator, record)->view.plane;
     paths_blame(&initiator->paths, initiator_path_of(initiator, record), record->sent_ps, doubt,

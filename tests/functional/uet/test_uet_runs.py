@@ -41,6 +41,23 @@ def test_an_incast_that_drops_the_first_packets_retires_no_path():
     assert not [each for each in result.events if each.state == "ASSUMED_BAD"]
 
 
+def test_packets_dropped_from_a_first_burst_retire_no_path_though_their_neighbours_arrived():
+    fabric = {"hosts": 47, "leaves": 2, "spines": 4, "planes": 1, "mtu": 256, "seed": 3263452951}
+    flows = [flow(8192, f"h{src}", "h0", qps=4) for src in range(1, 47)]
+    result = run("rccc", fabric, flow=flows)
+    assert result.totals.dropped > 0
+    assert not [each for each in result.events if each.state == "ASSUMED_BAD"]
+
+
+def test_hundreds_of_waiting_senders_do_not_fill_the_port_with_requests_for_credit():
+    fabric = {"hosts": 16, "leaves": 1, "planes": 1, "mtu": 256, "link_rate": "10Gbps"}
+    flows = [flow(57344, f"h{src}", "h0", qps=32) for src in range(1, 16)]
+    result = run("rccc", fabric, flow=flows)
+    [last_hop] = [link for link in result.links if link.dst == "h0"]
+    packets = sum(each.packets for each in result.flows)
+    assert last_hop.frames - last_hop.trimmed - packets < packets
+
+
 @pytest.mark.parametrize(("outage_us", "late_us"), [(340, 150), (700, 150), (1_000_000, 1400)])
 def test_it_resumes_soon_although_the_target_has_never_answered(outage_us, late_us):
     fabric = {"planes": 2, "leaves": 3, "spines": 4, "hosts": 8}

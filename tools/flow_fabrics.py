@@ -35,6 +35,7 @@ class Design(NamedTuple):
     keeps_planes: bool  # under a baseline, which otherwise gets one fast plane where it can
     reconverge: str | None
     qps: int
+    mtu: int
 
     @property
     def nic_gbps(self) -> int:
@@ -81,6 +82,7 @@ def draw_design(draw: random.Random) -> Design:
         keeps_planes=draw.random() < 0.2,
         reconverge=draw.choice([None, None, "10ms", "200us"]),
         qps=draw.choice([1, 1, 1, 2, 4]),
+        mtu=draw.choice([4096] * 8 + [2048, 1024]),
     )
 
 
@@ -151,6 +153,7 @@ def settings_of(design: Design, files: dict[str, str]) -> Table:
     """The `[fabric]` table. Any file that it names is added to `files`."""
     fabric = _shape_settings(design, files)
     fabric |= {"link_rate": f"{design.link_gbps}Gbps", "transport": design.transport}
+    fabric["mtu"] = design.mtu
     if design.reconverge and (design.transport != "mrc" or design.routing in ROUTINGS[-4:-2]):
         fabric["roce.reconverge"] = design.reconverge
     if design.transport == "mrc":
@@ -184,7 +187,7 @@ def draw_faults(
     """Faults in the way of `hosts`, whose work would take about `us` on an ideal fabric."""
     faults = []
     for _ in range(0 if health == "healthy" else draw.choice([1, 1, 1, 2, 3])):
-        place = draw.choice(["uplink"] * 4 + ["port"] + ["switch"] * (health == "dead"))
+        place = draw.choice(["uplink"] * 3 + ["port"] * 2 + ["switch"] * (health == "dead"))
         at = draw.choice([0, draw.uniform(0.1, 0.7) * us])
         fault = {"target": _draw_target(draw, graph, hosts, place), "at": f"{at:.0f}us"}
         if health == "dead":

@@ -77,6 +77,7 @@ class Case(NamedTuple):
         else:
             how = "dcqcn" if design.transport == "roce" and design.dcqcn else "no dcqcn"
             how += " adaptive" * (design.routing_in_use == "adaptive")
+        how += f", MTU {design.mtu}" * (design.mtu != 4096)
         return (
             f"{self.kind} ({self.traffic}), {design.transport} {how}, {design.qps} QP, "
             f"{design.hosts} hosts, {design.planes}x{design.link_gbps}G, {design.shape} "

@@ -33,7 +33,7 @@ class Room(NamedTuple):
 class Traffic(NamedTuple):
     name: str
     tables: dict[str, list[Table]]
-    hosts: list[int]  # those that take part
+    hosts: list[int]  # those that take part, each as often as faults are to be drawn near it
     ideal_us: float  # roughly; it places the faults
     files: dict[str, str]
 
@@ -82,7 +82,8 @@ def draw_flows(draw: random.Random, room: Room, name: str) -> Traffic | None:
     rows = [_flow(src, hosts[0], mib) for src in hosts[1 : senders + 1]]
     if name == "victim":
         rows.append(_flow(hosts[-1], hosts[-2], mib * senders))
-    return Traffic(name, {"flow": rows}, hosts[: senders + 1], room.us(mib * senders), {})
+    exposed = hosts[:1] * senders + hosts[1 : senders + 1]  # half of the faults meet the receiver
+    return Traffic(name, {"flow": rows}, exposed, room.us(mib * senders), {})
 
 
 def _draw_groups(draw: random.Random, hosts: int) -> list[list[int]]:

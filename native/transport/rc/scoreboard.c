@@ -177,6 +177,13 @@ static psn_t read_bitmap(struct qp *qp, const struct mrc_packet *ack, psn_t firs
     return after_held;
 }
 
+/* A bitmap ends with the word that reaches a packet which has arrived. After an outage that packet
+ * may be too far ahead to have a bit, but the words before the last still show what is missing. */
+static psn_t last_word_of_bitmap(const struct qp *qp, const struct mrc_packet *ack, psn_t first_psn)
+{
+    return MIN(slots_end(qp), first_psn + 8 * ((psn_t)ack->payload_length - 4));
+}
+
 static void start_waits(struct qp *qp, psn_t psn, psn_t end_psn, mrc_time now)
 {
     for (end_psn = MIN(end_psn, slots_end(qp)); psn < end_psn; psn++)
@@ -190,10 +197,13 @@ void scoreboard_on_reply(struct qp *qp, const struct mrc_packet *packet, psn_t e
     struct scoreboard *board = rc->scoreboard;
     const bool is_response = packet->bth.opcode != OP_RC_ACKNOWLEDGE;
     const bool is_nak = !is_response && packet->aeth.syndrome & SYNDROME_KIND;
+    const bool is_ack = !is_response && !is_nak;
+    const psn_t arrived_psn =
+        is_ack ? read_bitmap(qp, packet, executed_psn) : executed_psn + is_nak;
     const psn_t reported_psn =
-        is_response || is_nak ? executed_psn + is_nak : read_bitmap(qp, packet, executed_psn);
-    if (reported_psn > board->measured_psn && reported_psn <= slots_end(qp))
-        measure_round_trip(qp, reported_psn - 1, now);
+        is_ack ? MAX(arrived_psn, last_word_of_bitmap(qp, packet, executed_psn)) : arrived_psn;
+    if (arrived_psn > board->measured_psn && arrived_psn <= slots_end(qp))
+        measure_round_trip(qp, arrived_psn - 1, now);
     /* A long READ has one round trip to measure, but its responses show the reordering itself. */
     if (is_response && executed_psn > rc->unacked_psn && executed_psn < board->executed_psn &&
         executed_psn <= slots_end(qp) && !slot_of(qp, executed_psn - 1)->was_resent)
@@ -206,7 +216,7 @@ void scoreboard_on_reply(struct qp *qp, const struct mrc_packet *packet, psn_t e
     if (executed_psn >= board->executed_psn)
         board->reported_psn = MAX(board->reported_psn, reported_psn);
     board->executed_psn = MAX(board->executed_psn, executed_psn);
-    board->measured_psn = MAX(board->measured_psn, reported_psn);
+    board->measured_psn = MAX(board->measured_psn, arrived_psn);
     board->heard_at = now;
     board->probes = 0;
     board->check_at = MIN(board->check_at, now + reorder_wait(qp));

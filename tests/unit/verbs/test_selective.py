@@ -207,3 +207,15 @@ def test_adaptive_routing_keeps_up_with_spraying_in_a_permutation():
     slowest = [min(flow.goodput_gbps for flow in run.flows) for run in (sprayed, adaptive)]
     assert slowest[1] > 0.9 * slowest[0]
     assert total(adaptive, "retransmits") == 0 < total(adaptive, "out_of_order")
+
+
+def test_after_an_outage_that_took_more_than_a_bitmap_covers_it_is_as_fast_as_go_back_n():
+    fabric = {"wire": "memory", "transport": "roce", "planes": 1, "mtu": 256}
+    scenario = {
+        "fabric": fabric,
+        "flow": [{"src": "h0", "dst": "h2", "size": 12_000 * 256}],
+        "fault": [{"target": "h2", "kind": "blackhole", "until": "900us"}],
+    }
+    going_back, selective = (mrc.run(scenario, routing=each) for each in ("ecmp", "adaptive"))
+    assert selective.totals.fault_dropped >= 12_000
+    assert selective.flows[0].completion_us < 1.1 * going_back.flows[0].completion_us

@@ -78,7 +78,7 @@ struct mrc_flow_times mrc_flow_times(const struct engine *engine);
 enum mrc_doubt {
     MRC_DOUBT_SHORT,    /* a congested transfer ended before its rate had settled */
     MRC_DOUBT_UNEVEN,   /* only some of a QP's paths were full */
-    MRC_DOUBT_POLICY,   /* a path policy other than `spray` met full links */
+    MRC_DOUBT_POLICY,   /* a path policy other than the usual one chose the paths */
     MRC_DOUBT_FLOWLETS, /* flowlets may have collided */
     MRC_DOUBT_EV_DRAW,  /* chance may have put more EVs on some link than it can carry */
     MRC_DOUBT_NEARNESS, /* a sender may have got more of a link than those farther away */
@@ -87,6 +87,8 @@ enum mrc_doubt {
     MRC_DOUBT_CROWD,    /* many QPs with small windows shared links between switches */
     MRC_DOUBT_RECOVERY, /* QPs had to find out about a fault */
     MRC_DOUBT_BLOCKING, /* pauses would have held back traffic that the rates let through */
+    MRC_DOUBT_SHARING,  /* a transfer may have got less of a link than its rivals */
+    MRC_DOUBT_FAULTS,   /* traffic ran over paths that a fault had slowed or thinned out */
     MRC_DOUBTS
 };
 

@@ -13,7 +13,7 @@ from mrc_stack._workloads.flows.run import FlowRun
 from mrc_stack._workloads.poisson.run import PoissonRun
 from mrc_stack._workloads.schedule import Schedule
 
-BACKLOG_FACTOR = 2  # among random arrivals, one transfer's delay passes on to those after it
+BACKLOG_FACTOR = 1.5  # among random arrivals, one transfer's delay passes on to those after it
 NO_LINK = 2**32 - 1
 AS_A_JOB = "time a whole job, in which compute hides most of this traffic"
 
@@ -54,7 +54,7 @@ def _cause_and_remedy(core: FabricCore, doubts: Doubts) -> tuple[str, str]:
             "use longer transfers",
         ),
         "POLICY": (
-            f"the path policy {core.settings.path_policy} on full links",
+            f"the path policy {core.settings.path_policy} in a run that is mostly traffic",
             "use the path policy spray",
         ),
         "FLOWLETS": (
@@ -75,7 +75,16 @@ def _cause_and_remedy(core: FabricCore, doubts: Doubts) -> tuple[str, str]:
             "begin the fault before the collective",
         ),
         "SKEW": (
-            "congested or slow links on which some ranks get far ahead of the others",
+            "a collective in which some ranks get far ahead of the others, as in a tree or an "
+            "all-to-all, or on congested or slow links",
+            AS_A_JOB,
+        ),
+        "SHARING": (
+            "a run that waits for transfers which compete for a link, and may get unequal shares",
+            AS_A_JOB,
+        ),
+        "FAULTS": (
+            "a run that is mostly traffic over paths which a fault has slowed or thinned out",
             AS_A_JOB,
         ),
         "CROWD": (
@@ -120,8 +129,9 @@ def _outages_doubt_ps(core: FabricCore) -> int:
         return 0
     outages = sum(
         max(min(period.end_ps, core.engine.now) - period.start_ps, 0) // period.plan.period + 1
-        for period in core.faults.periods
         if period.plan.period
+        else period.plan.cuts_carrier and period.start_ps > 0
+        for period in core.faults.periods
     )
     return outages * (core.settings.roce.first_timeout or 0)
 
@@ -140,9 +150,9 @@ def _check_doubt(core: FabricCore, schedule: Schedule) -> None:
     outages_ps = _outages_doubt_ps(core)
     if outages_ps > bound * elapsed_ps or (outages_ps and isinstance(schedule, PoissonRun)):
         refuse_under_flow(
-            f"frequent flaps with adaptive routing under {transport}, where each outage may or "
-            "may not cost a timeout",
-            "give the flap a longer period, and run a job for longer",
+            f"links that die in a short run with adaptive routing under {transport}, where each "
+            "outage may or may not cost a timeout",
+            "run a job for longer, and give any flap a longer period",
         )
     if share + (flap_ps + outages_ps) / elapsed_ps > bound:
         cause, remedy = _cause_and_remedy(core, schedule.doubts)

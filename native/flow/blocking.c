@@ -7,14 +7,20 @@ enum { PIPES_PER_CHANGE = 8 };
 /* Fitted: once the square of its overload is past this, a backlog takes longer to drain. */
 static const double DEEP_OVERLOAD = 8;
 
+/* With this many QPs on a link, DCQCN's steps add up to more than the queue takes before a pause.
+ */
+enum { QPS_THAT_NEVER_SETTLE = 20 };
+
 /* Congestion control drains a backlog once it has settled. Without it the backlog stays, and so it
- * may before a slow link. */
+ * may before a slow link or a crowded one. */
 static mrc_time backlog_end(const struct pipe *pipe)
 {
     const struct flow_engine *flow = flow_of(pipe);
     const double settling_ps = flow->congestion.settling_rtts * (double)flow->config->base_rtt_ps;
-    const uint32_t link = pipe->is_sending ? pipe_bottleneck(pipe)->resource->link : NO_LINK;
-    if (settling_ps == 0 || (link != NO_LINK && slowdown_of(flow, link) > 1))
+    const struct resource *full = pipe->is_sending ? pipe_bottleneck(pipe)->resource : NULL;
+    const bool is_link = full && full->link != NO_LINK;
+    if (settling_ps == 0 ||
+        (is_link && (slowdown_of(flow, full->link) > 1 || full->limited >= QPS_THAT_NEVER_SETTLE)))
         return NEVER;
     const double depth = MAX(pipe->most_overload * pipe->most_overload / DEEP_OVERLOAD, 1);
     return pipe->most_overload > 0 ? pipe->part_began + (mrc_time)(settling_ps * depth) : 0;

@@ -1,5 +1,6 @@
 /* congestion.h explains this. Its constants were fitted with tools/flow_error.py. */
 #include "flow/flow_network.h"
+#include "flow/margins.h"
 #include "flow/model.h"
 #include "flow/spraying.h"
 
@@ -62,6 +63,19 @@ static float skew_of(const struct pipe *pipe, struct rivals rivals, bool is_at_s
     return fills_both || overload > harmless ? SKEW_BY_OVERLOAD : 0;
 }
 
+static void assess_pauses(const struct pipe *pipe, struct rivals rivals, bool is_at_switch,
+                          float *exposed)
+{
+    const struct flow_engine *flow = flow_of(pipe);
+    if (rivals.pipes > 1) /* a slow link's queue takes longer to drain */
+        exposed[TO_OVERLOAD] *= (float)slowdown_of(flow, pipe_bottleneck(pipe)->resource->link);
+    exposed[TO_UNEVEN] = pipe->reach.doubt;
+    if (!flow->model->sprays && is_lopsided_all_to_all(pipe))
+        exposed[TO_BACKLOGS] = BACKLOGS_OF_ALL_TO_ALL;
+    else if (!flow->model->sprays && is_at_switch)
+        exposed[TO_BACKLOGS] = backlogs_of(pipe, rivals);
+}
+
 /* `exposed` is zeroed. */
 static double assess(struct pipe *pipe, float *exposed)
 {
@@ -89,16 +103,12 @@ static double assess(struct pipe *pipe, float *exposed)
         exposed[TO_OVERLOAD] = (float)((overload - 1) / (MOST_OVERLOAD - 1));
     }
     exposed[TO_SKEW] = skew_of(pipe, rivals, is_at_switch);
-    const double waste = is_at_switch ? cost->waste * severity * crowding : 0;
-    if (!flow->model->is_lossless)
-        return waste + spraying_assess(pipe, rivals, exposed);
-    if (rivals.pipes > 1) /* a slow link's queue takes longer to drain */
-        exposed[TO_OVERLOAD] *= (float)slowdown_of(flow, resource->link);
-    exposed[TO_UNEVEN] = pipe->reach.doubt;
-    if (!flow->model->sprays && is_lopsided_all_to_all(pipe))
-        exposed[TO_BACKLOGS] = BACKLOGS_OF_ALL_TO_ALL;
-    else if (!flow->model->sprays && is_at_switch)
-        exposed[TO_BACKLOGS] = backlogs_of(pipe, rivals);
+    double waste = is_at_switch ? cost->waste * severity * crowding : 0;
+    if (flow->model->is_lossless)
+        assess_pauses(pipe, rivals, is_at_switch, exposed);
+    else
+        waste += spraying_assess(pipe, rivals, exposed);
+    margins_assess(pipe, rivals, exposed);
     return waste;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/base.h"
 
+struct delivery;
 struct pipe;
 
 /* A transport's fitted constants. RTTS are base round trips. */
@@ -47,6 +48,12 @@ enum exposure {
     TO_BACKLOGS,  /* its share of a lossless link turns on the port by which it comes */
     TO_PAUSES,    /* the part of its rate that head-of-line blocking would take */
     TO_RIVALS,    /* its rate depends on how fairly it shares with other traffic */
+    /* Shares of the time that are in doubt; see margins.h. */
+    MARGIN_OF_SHARING,
+    MARGIN_IF_OUTLASTED,
+    MARGIN_OF_COLLECTIVE,
+    MARGIN_OF_FAULTS,
+    MARGIN_OF_POLICY,
     EXPOSURES
 };
 
@@ -63,7 +70,7 @@ double congestion_assess(struct pipe *pipe);
 double congestion_onset_ps(const struct pipe *pipe);
 double congestion_lag_ps(const struct pipe *pipe);
 /* In doubt.c. It also notes the causes in the pipe's network. `tail_ps` is the time until the part
- * would arrive over empty queues, and `head_start_ps` is as for run_collective. */
-mrc_time doubt_of_part(struct pipe *pipe, double tail_ps, mrc_time head_start_ps);
+ * would arrive over empty queues. */
+mrc_time doubt_of_part(const struct delivery *delivery, struct pipe *pipe, double tail_ps);
 /* A busy collective's solo rate has just fallen from `old_rate`, with this much work done. */
 void doubt_note_slowing(struct pipe *pipe, double old_rate, double done);

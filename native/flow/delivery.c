@@ -151,7 +151,7 @@ static double collective_tail_ps(const struct delivery *delivery, const struct p
 static mrc_time lateness_of_part(const struct delivery *delivery, struct pipe *pipe, double tail_ps)
 {
     const mrc_time queued_ps = pipe->part_began - delivery->posted_at;
-    const mrc_time doubt_ps = doubt_of_part(pipe, tail_ps, delivery->head_start_ps);
+    const mrc_time doubt_ps = doubt_of_part(delivery, pipe, tail_ps);
     pipe->lateness_ps = MAX(pipe->lateness_ps, delivery->posting_lateness_ps - queued_ps);
     if (pipe->record)
         pipe->record->doubt_ps = MAX(pipe->record->doubt_ps, (double)doubt_ps);

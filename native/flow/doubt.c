@@ -2,7 +2,7 @@
  *
  * The constants were chosen on the seeds that tools/flow_error.py calls `fit`, so that a run's
  * doubt is about the largest error of its kind. Most refused runs would therefore have been within
- * the bound. Of those with a doubt just above it, about one in ten would not.
+ * the bound.
  *
  * To study a miss, rerun it with --noise first: the packet engine may itself vary by as much. Then
  * change one setting at a time under both engines, to find the condition that parts them.
@@ -10,6 +10,7 @@
  * RTTS are base round trips, once for each
  * transfer. A SHARE is of the time for which the exposure lasts. */
 #include "flow/flow_network.h"
+#include "flow/margins.h"
 #include "flow/model.h"
 #include "schedule/schedule.h"
 
@@ -91,6 +92,9 @@ static void doubt_with_pauses(const struct pipe *pipe, double once, double onset
         PAUSES_SHARE * exposed_ps[TO_PAUSES] + BACKLOGS_SHARE * exposed_ps[TO_BACKLOGS];
     if (pipe->exposures.waited_ps)
         doubt_ps[MRC_DOUBT_RECOVERY] = TIMEOUTS * (double)flow->config->first_timeout_ps;
+    /* Detours can deadlock until a watchdog drops packets, which costs one more of its timeouts. */
+    if (pipe->reach.takes_detour)
+        doubt_ps[MRC_DOUBT_RECOVERY] += (double)pipe->recovery.wait_ps;
 }
 
 /* The slow or dead link that has made the pipe's paths uneven, or NO_LINK. */
@@ -121,7 +125,7 @@ static double skew_ps(const struct pipe *pipe, mrc_time head_start_ps)
     return exposed_ps[TO_SKEW] + MIN((double)head_start_ps, exposed_ps[TO_OVERLOAD]);
 }
 
-mrc_time doubt_of_part(struct pipe *pipe, double tail_ps, mrc_time head_start_ps)
+mrc_time doubt_of_part(const struct delivery *delivery, struct pipe *pipe, double tail_ps)
 {
     if (!pipe->is_exposed && pipe->most_overload <= 1 && !is_tree(pipe))
         return 0;
@@ -139,8 +143,11 @@ mrc_time doubt_of_part(struct pipe *pipe, double tail_ps, mrc_time head_start_ps
     }
     doubt_ps[MRC_DOUBT_SLOWED] = pipe->exposures.stretched_ps *
                                  (is_tree(pipe) ? STRETCHES_OF_TREE : STRETCHES_OF_ALL_TO_ALL);
-    doubt_ps[MRC_DOUBT_SKEW] = skew_ps(pipe, head_start_ps);
+    doubt_ps[MRC_DOUBT_SKEW] = skew_ps(pipe, delivery->head_start_ps);
+    margins_add(pipe, doubt_ps);
     struct mrc_doubts *doubts = &pipe->network->doubts;
+    /* What unfair sharing takes from one transfer it gives to another, so their sum is spared. */
+    doubts->lateness_ps -= doubt_ps[MRC_DOUBT_SHARING] / delivery->set->pipe_count;
     if (doubt_ps[MRC_DOUBT_UNEVEN] > doubts->largest_ps[MRC_DOUBT_UNEVEN])
         doubts->uneven_link = uneven_link_of(pipe);
     double sum_ps = 0;

@@ -77,7 +77,11 @@ static void route(const struct pipe *pipe, const struct pipe_qp *qp, struct reac
     reach->is_cut = is_broken(bundles, links, count, &reach->passage);
     if (!count || flow->epoch == 1) /* no link has ever changed */
         return;
+    const struct graph *graph = flow->config->graph;
     const uint32_t far_plane = link_cable(bundles, links[count - 1])->ports[0];
+    reach->takes_detour =
+        count - 2 > graph_distance(graph, graph_attachment(graph, src, qp->plane)->leaf,
+                                   graph_attachment(graph, dst, far_plane));
     count = find_links(flow, dst, qp->peer_qpn, src, far_plane, links);
     reach->loses_replies = is_broken(bundles, links, count, &reach->passage);
 }

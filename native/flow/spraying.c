@@ -115,20 +115,21 @@ static void note_handicapped_rivals(const struct pipe *pipe)
     }
 }
 
-/* The routes stand for the transport's usual policy. Another matters only on full links. The
- * planes take turns under each, so that more planes leave `rtt` less to do. */
+bool spraying_has_usual_policy(const struct flow_engine *flow)
+{
+    return flow->policy == POLICY_SPRAY ||
+           (flow->policy == POLICY_REPS && flow->config->transport == MRC_TRANSPORT_UET);
+}
+
+/* Another policy matters most on full links. The planes take turns under each, so that more planes
+ * leave `rtt` less to do. */
 static double policy_share(const struct flow_engine *flow)
 {
-    switch (flow->policy) {
-    case POLICY_RANDOM:
-        return RANDOM_DOUBT;
-    case POLICY_RTT:
-        return RTT_DOUBT / flow->config->planes;
-    case POLICY_REPS:
-        return flow->config->transport == MRC_TRANSPORT_UET ? 0 : REPS_DOUBT;
-    default:
+    if (spraying_has_usual_policy(flow))
         return 0;
-    }
+    if (flow->policy == POLICY_RTT)
+        return RTT_DOUBT / flow->config->planes;
+    return flow->policy == POLICY_RANDOM ? RANDOM_DOUBT : REPS_DOUBT;
 }
 
 static void assess_choice_of_paths(const struct pipe *pipe, struct rivals rivals,

@@ -108,7 +108,7 @@ class Trace:
 @pytest.mark.parametrize("engine", ["packet", "flow"])
 def test_a_slow_port_is_named_in_the_result_the_summary_the_report_and_the_timeline(capsys, engine):
     if engine == "flow":  # which refuses transfers as short as the packet engine's test needs
-        Path("s.toml").write_text(SLOW_PORT.replace("hidden = 512", "hidden = 2048"))
+        Path("s.toml").write_text(SLOW_PORT.replace("hidden = 512", "hidden = 4096"))
     outputs = "--timeline", "t.json", "--report", "r.html", "--csv", "tables"
     ran = mrc(capsys, "run", "s.toml", "--engine", engine, "--json", *outputs)
     assert ran.status == 0

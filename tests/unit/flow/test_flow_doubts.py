@@ -10,7 +10,7 @@ FLOW = {"engine": "flow"}
 TWO_TO_ONE = FLOW | LARGE | {"spines": 2}
 SLOWED_TREE = {
     "collective": [{"op": "allreduce", "algorithm": "tree", "size": "128MiB"}],
-    "fault": [fault("slow", "h3", link_rate="25Gbps", at="1500us")],
+    "fault": [fault("slow", "h3", link_rate="10Gbps", at="1500us")],
 }
 
 
@@ -49,13 +49,13 @@ async def test_what_unfairness_costs_falls_with_the_length_of_the_transfers():
         free, full = [await run(fabric=f, **permutation(size)) for f in (FLOW | LARGE, TWO_TO_ONE)]
         return full.fabric_time_us / free.fabric_time_us / 2 - 1
 
-    assert 0.025 < await excess("64MiB") < 0.07
+    assert 0.015 < await excess("256MiB") < 0.04
     assert 0 < await excess("2GiB") < 0.015
 
 
 async def test_doubt_adds_up_along_a_job_and_counts_by_its_share_of_the_step():
     fabric = TWO_TO_ONE | {"path_policy": "reps"}
-    assert (await run(fabric=fabric, job=[ring("20ms") | {"steps": 20}])).ok
+    assert (await run(fabric=fabric, job=[ring("40ms") | {"steps": 20}])).ok
     with pytest.raises(mrc.InputError, match="the path policy reps"):
         await run(fabric=fabric, job=[ring("10us") | {"steps": 20}])
 
@@ -67,7 +67,7 @@ async def test_doubt_adds_up_along_a_job_and_counts_by_its_share_of_the_step():
         (
             {"transport": "roce", "routing": "adaptive", "planes": 1},
             [fault("flap", "p0-leaf0:p0-spine0", period="1ms", until="10ms")],
-            "frequent flaps",
+            "each outage may",
         ),
     ],
 )

@@ -25,7 +25,7 @@ ADAPTIVE_ROCE = {"routing": "adaptive", "transport": "roce", "planes": 1}
             [fault("slow", "p0-spine0", link_rate="10Gbps")],
             "paths that the fault on .* makes uneven",
         ),
-        (ADAPTIVE_ROCE, [fault("flap", "p0-spine0", period="100us")], "frequent flaps"),
+        (ADAPTIVE_ROCE, [fault("flap", "p0-spine0", period="100us")], "each outage may"),
         ({"cc.gamma": 0.5}, [], "a change to cc.gamma"),
         ({"transport": "roce", "roce.pfc": False}, [], "a change to roce.pfc"),
         ({"link_latency": "100us"}, [], "a round trip so long"),
@@ -128,7 +128,7 @@ async def test_a_flap_is_refused_under_mrc_only_if_it_leaves_no_path():
 
 
 async def test_a_ring_with_several_qps_is_refused_if_one_port_of_a_nic_is_slow():
-    ring = {"op": "reducescatter", "size": "32MiB", "channels": 1}
+    ring = {"op": "reducescatter", "size": "256MiB", "channels": 1}
     slow = [fault("slow", "h2:p0-leaf1", link_rate="25Gbps")]
     assert (await run(fabric=FLOW, collective=[ring | {"qps": 1}], fault=slow)).ok
     assert (await run(fabric=FLOW, collective=[ring | {"qps": 4}])).ok

@@ -87,4 +87,5 @@ async def test_short_roce_transfers_that_share_a_slow_port():
     slow = [fault("slow", "h4", link_rate="10Gbps")]
     with refused("so short"):
         await run(fabric=fabric, collective=[collective], fault=slow)
-    assert (await run(fabric=fabric, collective=[collective | {"size": "1GiB"}], fault=slow)).ok
+    ring = collective | {"algorithm": "ring", "size": "1GiB", "channels": 1, "qps": 1}
+    assert (await run(fabric=fabric, collective=[ring], fault=slow)).ok

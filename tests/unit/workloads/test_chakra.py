@@ -91,8 +91,8 @@ async def test_a_file_written_byte_by_byte_from_the_formats_field_numbers_runs(t
     }.items(),
 )
 async def test_each_collective_sends_its_bytes_for_an_input(write, engine, op, inputs_sent):
-    trace = await replay(write(lambda writer, rank: writer.collective(op, 16 * KIB)), engine)
-    assert trace.bytes == inputs_sent * 16 * KIB
+    trace = await replay(write(lambda writer, rank: writer.collective(op, 8 * KIB)), engine)
+    assert trace.bytes == inputs_sent * 8 * KIB
     assert trace.time_us > 5
 
 
@@ -165,7 +165,7 @@ def mesh_job(writer, rank):
     last = writer.groups({"0": []} | {names[key]: ranks for key, ranks in members.items()})
     if rank >= 8:
         last = writer.receive(rank - 8, 9 * KIB, [last])
-    last = writer.compute("layer", 3000 if rank < 8 else 5000, [last])
+    last = writer.compute("layer", 60_000 if rank < 8 else 100_000, [last])
     last = writer.collective("allgather", 2 * KIB, [last], group=names["tp"])
     place = dp.index(rank)
     sent = writer.send(dp[(place + 1) % 4], KIB, [last], 5, names["dp"])
@@ -194,7 +194,7 @@ async def test_both_engines_send_a_meshs_bytes_in_about_the_same_time(write):
     path = write(mesh_job, [0, 8], lambda rank: range(rank, rank + 8), world=16)
     by_packets, by_flows = [await replay(path, engine) for engine in ("packet", "flow")]
     assert by_flows.bytes == by_packets.bytes
-    assert by_flows.time_us == pytest.approx(by_packets.time_us, rel=0.1)
+    assert by_flows.time_us == pytest.approx(by_packets.time_us, rel=0.07)
 
 
 async def test_stages_may_interleave(write):

@@ -111,7 +111,7 @@ async def test_a_healthy_job_blames_nothing(engine, job):
 
 @BOTH
 async def test_a_fault_that_does_no_harm_is_not_blamed(engine):
-    in_order = {key: value for key, value in RING.items() if key != "hosts"}
+    in_order = {key: value for key, value in RING.items() if key != "hosts"} | {"compute": "300us"}
     job = await job_of(
         engine, in_order, fault=[fault("slow", "p0-leaf1:p0-spine2", link_rate="80Gbps")]
     )
@@ -195,9 +195,9 @@ async def test_too_few_spines_are_blamed_together_and_no_one_link(engine):
     ids=["spines", "NIC"],
 )
 async def test_a_noisy_neighbour_is_named(engine, flows, spines, start, host):
-    half = RING | {"hosts": "h0,h4,h1,h5", "dp": 4}
+    half = RING | {"hosts": "h0,h4,h1,h5", "dp": 4, "compute": "10ms"}
     half["model"] = RING["model"] | {"hidden": 1152}  # or the flow engine finds the step too short
-    noise = [flow("144MiB", *ends) for ends in flows]
+    noise = [flow("400MiB", *ends) for ends in flows]
     entry = held_up(await job_of(engine, half, {"spines": spines}, flow=noise))
     assert entry.cause.startswith(start)
     assert entry.cause.endswith("shared with another workload")

@@ -1,0 +1,176 @@
+/* margins.h explains this. The shares are the smallest round ones at which every miss among the
+ * `fit` seeds of tools/flow_error.py is refused, with some room. */
+#include "flow/margins.h"
+
+#include "flow/flow_network.h"
+#include "flow/model.h"
+#include "flow/spraying.h"
+
+struct margins {
+    /* These multiply the other doubts. Nothing waits for a flow, so its errors do not add up. The
+     * last multiplies only what a flow on full links between switches owes to being short. */
+    double caution, caution_for_flow, caution_for_short_flow;
+
+    /* Shares of the time that rivals take from a transfer. The first is for one that they outlast,
+     * and the rest are by the place of its bottleneck. */
+    double outlasted, at_sender, at_switch, at_receiver;
+    double in_step, staggered; /* the same for a collective, by when its rivals began */
+    double deep_overload;      /* of the time that a ring loses beyond HARMLESS_OVERLOAD */
+
+    /* Shares of all the time for which the condition holds. */
+    double classes, full_links;
+    double all_to_all, all_to_all_after_fault, tree, tree_on_full_links, tree_of_small_packets;
+    double other_policy;
+    double dead_path, missing_plane, fault_in_joined_planes, slow_link, slow_link_of_collective;
+};
+
+static const struct margins WITH_WINDOWS = {
+    .caution = 1.5,
+    .caution_for_flow = 1,
+    .caution_for_short_flow = 1.8,
+    .outlasted = 0.32,
+    .at_sender = 0.04,
+    .at_switch = 0.4,
+    .at_receiver = 0.04,
+    .in_step = 0.1,
+    .staggered = 0.2,
+    .deep_overload = 0.4,
+    .classes = 0.15,
+    .full_links = 0.02,
+    .all_to_all = 0.06,
+    .all_to_all_after_fault = 0.08,
+    .tree = 0.05,
+    .tree_on_full_links = 0.1,
+    .tree_of_small_packets = 0.1,
+    .other_policy = 0.15,
+    .dead_path = 0.02,
+    .missing_plane = 0.07,
+    .fault_in_joined_planes = 0.06,
+    .slow_link = 0.04,
+    .slow_link_of_collective = 0.04,
+};
+
+static const struct margins WITH_PAUSES = {
+    .caution = 1.3,
+    .caution_for_flow = 1.3,
+    .caution_for_short_flow = 1,
+    .outlasted = 0.1,
+    .at_sender = 0.04,
+    .at_switch = 0.2,
+    .at_receiver = 0.2,
+    .in_step = 0.05,
+    .staggered = 0.25,
+    .deep_overload = 0.2,
+    .classes = 0.15,
+    .all_to_all = 0.08,
+    .all_to_all_after_fault = 0.2,
+    .tree = 0.2,
+    .slow_link = 0.05,
+    .slow_link_of_collective = 0.15,
+};
+
+static const double HARMLESS_OVERLOAD = 2; /* as for overload_of */
+enum { USUAL_MTU = 4096, RIVALS_SAMPLED = 64 };
+
+static const struct margins *margins_of(const struct pipe *pipe)
+{
+    return flow_of(pipe)->model->is_lossless ? &WITH_PAUSES : &WITH_WINDOWS;
+}
+
+/* The share of its time that it loses to rivals. */
+static double taken_from(const struct pipe *pipe)
+{
+    return 1 - pipe->claim.rate / pipe->claim.solo_rate;
+}
+
+static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, bool meets_full_link)
+{
+    const struct margins *margins = margins_of(pipe);
+    const struct resource *resource = pipe_bottleneck(pipe)->resource;
+    if (pipe->record)
+        return 0;
+    double share = margins->at_receiver;
+    if (pipe->group)
+        share = rivals.are_staggered ? margins->staggered : margins->in_step;
+    else if (resource->is_senders)
+        share = margins->at_sender;
+    else if (joins_switches(pipe, resource))
+        share = margins->at_switch;
+    const bool meets_other_class = resource->capacity < FULL * resource->whole_capacity;
+    return share * taken_from(pipe) + margins->classes * meets_other_class +
+           margins->full_links * meets_full_link;
+}
+
+static double margin_of_collective(const struct pipe *pipe, bool meets_full_link)
+{
+    const struct margins *margins = margins_of(pipe);
+    const struct flow_engine *flow = flow_of(pipe);
+    if (pipe->group->is_ring)
+        return margins->deep_overload * MAX(1 - HARMLESS_OVERLOAD / overload_of(pipe), 0);
+    if (is_tree(pipe))
+        return margins->tree + margins->tree_on_full_links * meets_full_link +
+               margins->tree_of_small_packets * (flow->sizes.mtu < USUAL_MTU);
+    const bool follows_fault = pipe->reach.passage.is_degraded || flow->epoch > 1;
+    return margins->all_to_all + margins->all_to_all_after_fault * follows_fault;
+}
+
+static double margin_of_faults(const struct pipe *pipe)
+{
+    const struct margins *margins = margins_of(pipe);
+    const struct flow_engine *flow = flow_of(pipe);
+    const struct reach *reach = &pipe->reach;
+    double share = margins->dead_path * (reach->passage.failed_at && !pipe->record);
+    if (reach->lacks_plane)
+        share += margins->missing_plane * (pipe->group ? 1 : taken_from(pipe));
+    if (reach->passage.is_degraded && flow->config->graph->plan.planes_are_joined)
+        share += margins->fault_in_joined_planes;
+    if (reach->meets_slow_link || slowdown_of(flow, pipe_bottleneck(pipe)->resource->link) > 1)
+        share += pipe->group ? margins->slow_link_of_collective : margins->slow_link;
+    return share;
+}
+
+void margins_assess(const struct pipe *pipe, struct rivals rivals, float *exposed)
+{
+    const struct margins *margins = margins_of(pipe);
+    const bool meets_full_link = exposed[TO_FULL_LINKS] > 0;
+    exposed[MARGIN_OF_SHARING] = (float)margin_of_sharing(pipe, rivals, meets_full_link);
+    if (pipe->group)
+        exposed[MARGIN_OF_COLLECTIVE] = (float)margin_of_collective(pipe, meets_full_link);
+    else
+        exposed[MARGIN_IF_OUTLASTED] = (float)(margins->outlasted * taken_from(pipe));
+    exposed[MARGIN_OF_FAULTS] = (float)margin_of_faults(pipe);
+    if (pipe->reach.has_choices && !spraying_has_usual_policy(flow_of(pipe)))
+        exposed[MARGIN_OF_POLICY] = (float)margins->other_policy;
+}
+
+/* However unfairly a full link is shared, a transfer ends no later than the last on it would. */
+static double outlasted_by_ps(const struct pipe *pipe)
+{
+    double most_ps = 0;
+    const struct use *use = pipe_bottleneck(pipe)->resource->users;
+    for (int count = 0; use && count < RIVALS_SAMPLED; use = use->next, count++) {
+        const struct pipe *rival = CONTAINER_OF(use->claim, struct pipe, claim);
+        if (rival != pipe && rival->speed > 0)
+            most_ps =
+                MAX(most_ps, rival->left / rival->speed - (double)(pipe->since - rival->since));
+    }
+    return most_ps;
+}
+
+void margins_add(const struct pipe *pipe, double doubt_ps[MRC_DOUBTS])
+{
+    const struct margins *margins = margins_of(pipe);
+    const double *exposed_ps = pipe->exposures.total_ps;
+    for (enum mrc_doubt cause = 0; cause < MRC_DOUBTS; cause++)
+        doubt_ps[cause] *= pipe->record ? margins->caution_for_flow : margins->caution;
+    if (pipe->record && exposed_ps[TO_FULL_LINKS] > 0)
+        doubt_ps[MRC_DOUBT_SHORT] *= margins->caution_for_short_flow;
+    doubt_ps[MRC_DOUBT_SHARING] += exposed_ps[MARGIN_OF_SHARING];
+    if (exposed_ps[MARGIN_IF_OUTLASTED] > 0) {
+        const double most_ps = outlasted_by_ps(pipe);
+        doubt_ps[MRC_DOUBT_SHARING] += MIN(exposed_ps[MARGIN_IF_OUTLASTED], most_ps);
+    }
+    doubt_ps[MRC_DOUBT_SKEW] += exposed_ps[MARGIN_OF_COLLECTIVE];
+    doubt_ps[MRC_DOUBT_FAULTS] += exposed_ps[MARGIN_OF_FAULTS];
+    doubt_ps[MRC_DOUBT_POLICY] += exposed_ps[MARGIN_OF_POLICY];
+}

@@ -19,16 +19,8 @@ from mrc_stack._config import GivenSettings, complete
 # The flow engine's constants are fitted on the first set, and its error is published on the second.
 # After a change that the second set has prompted, judge on new seeds.
 SEEDS = {
-    "fit": [
-        *range(280),
-        *range(1000, 1200),
-        *range(2000, 2310),
-        *range(5000, 5160),
-        *range(7000, 7340),
-        *range(9000, 9320),
-        *range(11000, 11360),
-    ],
-    "judge": [*range(13000, 13360)],
+    "fit": [*range(22000, 23740), *range(25000, 26550)],
+    "judge": [*range(30000, 30700)],
 }
 BUDGETS_MIB = (256, 512, 1024, 2048, 2048, 4096)  # what a scenario sends in all
 

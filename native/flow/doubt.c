@@ -35,7 +35,8 @@ static const double MOST_FROZEN_PS = 3e9; /* REPS thaws after 10 ms */
 static const double STARVED_SHARE = 0.22, MOST_STARVED_RTTS = 220;
 static const double FAULT_RTTS = 8, FAULT_RTTS_WITHOUT_TRIMMING = 35;
 
-/* With pauses. DRIFT is in the units of `unfairness`, and TIMEOUTS in first timeouts. */
+/* With pauses. DRIFT is in the units of `unfairness`, and TIMEOUTS in its latest timeout. */
+enum { MOST_FIRST_TIMEOUTS = 4 };
 static const double PAUSED_OVERLOAD_RTTS = 2.5, PAUSED_ONSETS = 1, PAUSED_DRIFT = 1;
 static const double PAUSES_SHARE = 2, BACKLOGS_SHARE = 0.18, TIMEOUTS = 0.6;
 
@@ -80,6 +81,14 @@ static void doubt_queues(const struct pipe *pipe, double rtts, double tail_ps, d
     doubt_ps[MRC_DOUBT_RECOVERY] += slow_ps / (rtts + 1);
 }
 
+/* An outage that ends just before a retry may really end just after it. That grows unlikely as the
+ * timeouts grow longer. */
+static mrc_time latest_timeout_ps(const struct pipe *pipe)
+{
+    const mrc_time first_ps = flow_of(pipe)->config->first_timeout_ps;
+    return MIN(MAX(pipe->recovery.wait_ps, first_ps), MOST_FIRST_TIMEOUTS * first_ps);
+}
+
 static void doubt_with_pauses(const struct pipe *pipe, double once, double onset_ps,
                               double *doubt_ps)
 {
@@ -91,7 +100,7 @@ static void doubt_with_pauses(const struct pipe *pipe, double once, double onset
     doubt_ps[MRC_DOUBT_BLOCKING] =
         PAUSES_SHARE * exposed_ps[TO_PAUSES] + BACKLOGS_SHARE * exposed_ps[TO_BACKLOGS];
     if (pipe->exposures.waited_ps)
-        doubt_ps[MRC_DOUBT_RECOVERY] = TIMEOUTS * (double)flow->config->first_timeout_ps;
+        doubt_ps[MRC_DOUBT_RECOVERY] = TIMEOUTS * (double)latest_timeout_ps(pipe);
     /* Detours can deadlock until a watchdog drops packets, which costs one more of its timeouts. */
     if (pipe->reach.takes_detour)
         doubt_ps[MRC_DOUBT_RECOVERY] += (double)pipe->recovery.wait_ps;

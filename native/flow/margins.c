@@ -15,13 +15,15 @@ struct margins {
      * and the rest are by the place of its bottleneck. */
     double outlasted, at_sender, at_switch, at_receiver;
     double in_step, staggered; /* the same for a collective, by when its rivals began */
-    double deep_overload;      /* of the time that a ring loses beyond HARMLESS_OVERLOAD */
+    double dead_path_among_rivals, slow_link_among_rivals;
+    double deep_overload; /* of the time that a ring loses beyond HARMLESS_OVERLOAD */
 
     /* Shares of all the time for which the condition holds. */
-    double classes, full_links;
+    double classes, full_links, small_packets_on_full_links;
     double all_to_all, all_to_all_after_fault, tree, tree_on_full_links, tree_of_small_packets;
     double other_policy;
     double dead_path, missing_plane, fault_in_joined_planes, slow_link, slow_link_of_collective;
+    double very_slow_link;
 };
 
 static const struct margins WITH_WINDOWS = {
@@ -34,9 +36,12 @@ static const struct margins WITH_WINDOWS = {
     .at_receiver = 0.04,
     .in_step = 0.1,
     .staggered = 0.2,
+    .dead_path_among_rivals = 0.1,
+    .slow_link_among_rivals = 0.1,
     .deep_overload = 0.4,
     .classes = 0.15,
     .full_links = 0.02,
+    .small_packets_on_full_links = 0.08,
     .all_to_all = 0.06,
     .all_to_all_after_fault = 0.08,
     .tree = 0.05,
@@ -48,6 +53,7 @@ static const struct margins WITH_WINDOWS = {
     .fault_in_joined_planes = 0.06,
     .slow_link = 0.04,
     .slow_link_of_collective = 0.04,
+    .very_slow_link = 0.06,
 };
 
 static const struct margins WITH_PAUSES = {
@@ -60,6 +66,7 @@ static const struct margins WITH_PAUSES = {
     .at_receiver = 0.2,
     .in_step = 0.05,
     .staggered = 0.25,
+    .slow_link_among_rivals = 0.15,
     .deep_overload = 0.2,
     .classes = 0.15,
     .all_to_all = 0.08,
@@ -70,6 +77,7 @@ static const struct margins WITH_PAUSES = {
 };
 
 static const double HARMLESS_OVERLOAD = 2; /* as for overload_of */
+static const double VERY_SLOW = 10;        /* as for slowdown_of */
 enum { USUAL_MTU = 4096, RIVALS_SAMPLED = 64 };
 
 static const struct margins *margins_of(const struct pipe *pipe)
@@ -83,12 +91,19 @@ static double taken_from(const struct pipe *pipe)
     return 1 - pipe->claim.rate / pipe->claim.solo_rate;
 }
 
+static bool has_small_packets(const struct pipe *pipe)
+{
+    return flow_of(pipe)->sizes.mtu < USUAL_MTU;
+}
+
 static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, bool meets_full_link)
 {
     const struct margins *margins = margins_of(pipe);
     const struct resource *resource = pipe_bottleneck(pipe)->resource;
+    const double of_packets =
+        margins->small_packets_on_full_links * (meets_full_link && has_small_packets(pipe));
     if (pipe->record)
-        return 0;
+        return of_packets;
     double share = margins->at_receiver;
     if (pipe->group)
         share = rivals.are_staggered ? margins->staggered : margins->in_step;
@@ -98,7 +113,7 @@ static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, b
         share = margins->at_switch;
     const bool meets_other_class = resource->capacity < FULL * resource->whole_capacity;
     return share * taken_from(pipe) + margins->classes * meets_other_class +
-           margins->full_links * meets_full_link;
+           margins->full_links * meets_full_link + of_packets;
 }
 
 static double margin_of_collective(const struct pipe *pipe, bool meets_full_link)
@@ -109,7 +124,7 @@ static double margin_of_collective(const struct pipe *pipe, bool meets_full_link
         return margins->deep_overload * MAX(1 - HARMLESS_OVERLOAD / overload_of(pipe), 0);
     if (is_tree(pipe))
         return margins->tree + margins->tree_on_full_links * meets_full_link +
-               margins->tree_of_small_packets * (flow->sizes.mtu < USUAL_MTU);
+               margins->tree_of_small_packets * has_small_packets(pipe);
     const bool follows_fault = pipe->reach.passage.is_degraded || flow->epoch > 1;
     return margins->all_to_all + margins->all_to_all_after_fault * follows_fault;
 }
@@ -119,13 +134,19 @@ static double margin_of_faults(const struct pipe *pipe)
     const struct margins *margins = margins_of(pipe);
     const struct flow_engine *flow = flow_of(pipe);
     const struct reach *reach = &pipe->reach;
+    const struct resource *resource = pipe_bottleneck(pipe)->resource;
+    const double slowdown = slowdown_of(flow, resource->link);
     double share = margins->dead_path * (reach->passage.failed_at && !pipe->record);
+    if (reach->passage.failed_at && resource->is_senders)
+        share += margins->dead_path_among_rivals * taken_from(pipe);
     if (reach->lacks_plane)
         share += margins->missing_plane * (pipe->group ? 1 : taken_from(pipe));
     if (reach->passage.is_degraded && flow->config->graph->plan.planes_are_joined)
         share += margins->fault_in_joined_planes;
-    if (reach->meets_slow_link || slowdown_of(flow, pipe_bottleneck(pipe)->resource->link) > 1)
-        share += pipe->group ? margins->slow_link_of_collective : margins->slow_link;
+    if (reach->meets_slow_link || slowdown > 1)
+        share += (pipe->group ? margins->slow_link_of_collective : margins->slow_link) +
+                 margins->slow_link_among_rivals * taken_from(pipe) +
+                 margins->very_slow_link * (slowdown > VERY_SLOW);
     return share;
 }
 

@@ -26,16 +26,16 @@ def cache(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trials(cache):
     """The small fabrics among the first fitting seeds, with the smallest budget of bytes."""
-    pairs = [draw_cases(seed, most_mib=min(BUDGETS_MIB)) for seed in SEEDS["fit"][:160]]
+    pairs = [draw_cases(seed, most_mib=min(BUDGETS_MIB)) for seed in SEEDS["fit"][:400]]
     return [trial_of(case, cache) for pair in pairs for case in pair if case.design.hosts <= 16]
 
 
 @pytest.mark.parametrize("family", BOUNDS)
-def test_the_median_error_is_within_its_bound_and_few_are_past_the_worst(trials, family):
+def test_the_median_and_the_worst_error_are_within_their_bounds(trials, family):
     errors, (median, worst) = errors_of(trials, family), BOUNDS[family]
     assert len(errors) >= 10
     assert statistics.median(errors) <= median, report(trials, 10)
-    assert sum(error > worst for error in errors) <= len(errors) // 10, report(trials, 10)
+    assert max(errors) <= worst, report(trials, 10)
 
 
 def test_both_engines_name_the_same_winners(trials):

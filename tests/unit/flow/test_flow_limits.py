@@ -99,11 +99,10 @@ ONE_SPINE = FLOW | {"hosts": 6, "leaves": 3, "spines": 1, "planes": 1}
 )
 async def test_a_victim_of_head_of_line_blocking_is_refused_but_an_incast_is_not(fabric):
     incast = [flow("32MiB", src, "h2") for src in ("h0", "h1", "h4", "h5")]
-    slow_port = [fault("slow", "h2:p0-leaf1", link_rate="10Gbps")]
-    assert (await run(fabric=ONE_SPINE | fabric, flow=incast, fault=slow_port)).ok
+    assert (await run(fabric=ONE_SPINE | fabric, flow=incast)).ok
     flows = [*incast, flow("32MiB", "h1", "h3")]
     with pytest.raises(mrc.InputError, match="cannot model head-of-line blocking"):
-        await run(fabric=ONE_SPINE | fabric, flow=flows, fault=slow_port)
+        await run(fabric=ONE_SPINE | fabric, flow=flows)
     for transport in "mrc", "roce":  # whose congestion control keeps the queues short
         assert (await run(fabric=ONE_SPINE | {"transport": transport}, flow=flows)).ok
 

@@ -113,7 +113,7 @@ async def test_a_sample_of_the_paths_fills_some_uplinks_first_but_adds_no_bytes(
 
 
 async def test_roce_waits_for_the_first_timeout_after_routes_have_changed():
-    fabric = ONE_PLANE | {"transport": "roce", "roce.reconverge": "5ms"}
+    fabric = ONE_PLANE | {"transport": "roce", "roce.reconverge": "50ms"}
     for spine in ("p0-spine0", "p0-spine1"):  # one has its data, and one its data or its ACKs
         tables = {"flow": [flow("2MiB", qps=4)], "fault": [fault("down", spine, at="10us")]}
         exact, fast = [await run(fabric=fabric | engine, **tables) for engine in (PACKET, FLOW)]

@@ -172,9 +172,9 @@ def check_flow_run(core: FabricCore, scenario: Scenario, schedules: Sequence[Sch
             "move the fault to an earlier or a later time",
         )
     for schedule in [each for each in schedules if not isinstance(each, FlowRun)] or schedules:
-        _check_doubt(core, schedule)
         # Flows that are listed one by one are there to be compared with each other.
         if isinstance(schedule, FlowRun) and scenario.flow:
             pipes = schedule.pipes
             if (pipes["blocked_ps"] > error_bound(core.settings) * pipes["sending_ps"]).any():
                 refuse_under_flow(_blocking(core))
+        _check_doubt(core, schedule)

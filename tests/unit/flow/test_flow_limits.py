@@ -101,8 +101,9 @@ async def test_a_victim_of_head_of_line_blocking_is_refused_but_an_incast_is_not
     incast = [flow("32MiB", src, "h2") for src in ("h0", "h1", "h4", "h5")]
     assert (await run(fabric=ONE_SPINE | fabric, flow=incast)).ok
     flows = [*incast, flow("32MiB", "h1", "h3")]
+    slow_port = [fault("slow", "h2:p0-leaf1", link_rate="10Gbps")]
     with pytest.raises(mrc.InputError, match="cannot model head-of-line blocking"):
-        await run(fabric=ONE_SPINE | fabric, flow=flows)
+        await run(fabric=ONE_SPINE | fabric, flow=flows, fault=slow_port)
     for transport in "mrc", "roce":  # whose congestion control keeps the queues short
         assert (await run(fabric=ONE_SPINE | {"transport": transport}, flow=flows)).ok
 

@@ -89,6 +89,7 @@ enum mrc_doubt {
     MRC_DOUBT_BLOCKING, /* pauses would have held back traffic that the rates let through */
     MRC_DOUBT_SHARING,  /* a transfer may have got less of a link than its rivals */
     MRC_DOUBT_FAULTS,   /* traffic ran over paths that a fault had slowed or thinned out */
+    MRC_DOUBT_CHAIN,    /* a ring's time was that of its hops in turn, on several QPs */
     MRC_DOUBTS
 };
 

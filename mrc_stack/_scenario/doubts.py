@@ -83,6 +83,11 @@ def _cause_and_remedy(core: FabricCore, doubts: Doubts) -> tuple[str, str]:
             "a run that waits for transfers which compete for a link, and may get unequal shares",
             AS_A_JOB,
         ),
+        "CHAIN": (
+            "a ring with several QPs on each NIC that is so small that the latency of its hops "
+            "sets its time",
+            "use a larger array, or one QP and one channel for each NIC",
+        ),
         "FAULTS": (
             "a run that is mostly traffic over paths which a fault has slowed or thinned out",
             AS_A_JOB,

@@ -136,7 +136,7 @@ static double skew_ps(const struct pipe *pipe, mrc_time head_start_ps)
 
 mrc_time doubt_of_part(const struct delivery *delivery, struct pipe *pipe, double tail_ps)
 {
-    if (!pipe->is_exposed && pipe->most_overload <= 1 && !is_tree(pipe))
+    if (!pipe->is_exposed && pipe->most_overload <= 1 && !pipe->group)
         return 0;
     const struct flow_engine *flow = flow_of(pipe);
     const double rtts =
@@ -153,7 +153,7 @@ mrc_time doubt_of_part(const struct delivery *delivery, struct pipe *pipe, doubl
     doubt_ps[MRC_DOUBT_SLOWED] = pipe->exposures.stretched_ps *
                                  (is_tree(pipe) ? STRETCHES_OF_TREE : STRETCHES_OF_ALL_TO_ALL);
     doubt_ps[MRC_DOUBT_SKEW] = skew_ps(pipe, delivery->head_start_ps);
-    margins_add(pipe, doubt_ps);
+    margins_add(delivery, pipe, tail_ps, doubt_ps);
     struct mrc_doubts *doubts = &pipe->network->doubts;
     /* What unfair sharing takes from one transfer it gives to another, so their sum is spared. */
     doubts->lateness_ps -= doubt_ps[MRC_DOUBT_SHARING] / delivery->set->pipe_count;

@@ -16,13 +16,19 @@ struct margins {
     double outlasted, at_sender, at_switch, at_receiver;
     double in_step, staggered; /* the same for a collective, by when its rivals began */
     double dead_path_among_rivals, slow_link_among_rivals;
-    double deep_overload; /* of the time that a ring loses beyond HARMLESS_OVERLOAD */
+    /* Of the time that it loses to an overload beyond a harmless one. */
+    double overload_of_flow, overload_of_ring;
+    /* Of the time for which the messages of a ring with parallel QPs wait for each other. The
+     * model has a rank's QPs keep step, which is their slowest order. */
+    double chain;
 
     /* Shares of all the time for which the condition holds. */
     double classes, full_links, small_packets_on_full_links;
-    double all_to_all, all_to_all_after_fault, tree, tree_on_full_links, tree_of_small_packets;
+    double all_to_all, all_to_all_after_fault, tree, tree_on_full_links;
+    double small_packets_of_collective; /* other than a ring */
     double other_policy;
-    double dead_path, missing_plane, fault_in_joined_planes, slow_link, slow_link_of_collective;
+    double dead_path, missing_plane, missing_plane_on_full_links;
+    double fault_in_joined_planes, slow_link, slow_link_of_collective;
     double very_slow_link;
 };
 
@@ -38,7 +44,9 @@ static const struct margins WITH_WINDOWS = {
     .staggered = 0.2,
     .dead_path_among_rivals = 0.1,
     .slow_link_among_rivals = 0.1,
-    .deep_overload = 0.4,
+    .overload_of_flow = 0.2,
+    .overload_of_ring = 0.4,
+    .chain = 0.6,
     .classes = 0.15,
     .full_links = 0.02,
     .small_packets_on_full_links = 0.08,
@@ -46,10 +54,11 @@ static const struct margins WITH_WINDOWS = {
     .all_to_all_after_fault = 0.08,
     .tree = 0.05,
     .tree_on_full_links = 0.1,
-    .tree_of_small_packets = 0.1,
+    .small_packets_of_collective = 0.1,
     .other_policy = 0.15,
     .dead_path = 0.02,
     .missing_plane = 0.07,
+    .missing_plane_on_full_links = 0.15,
     .fault_in_joined_planes = 0.06,
     .slow_link = 0.04,
     .slow_link_of_collective = 0.04,
@@ -66,18 +75,21 @@ static const struct margins WITH_PAUSES = {
     .at_receiver = 0.2,
     .in_step = 0.05,
     .staggered = 0.25,
-    .slow_link_among_rivals = 0.15,
-    .deep_overload = 0.2,
+    .slow_link_among_rivals = 0.25,
+    .overload_of_ring = 0.2,
+    .chain = 1,
     .classes = 0.15,
     .all_to_all = 0.08,
     .all_to_all_after_fault = 0.2,
     .tree = 0.2,
-    .slow_link = 0.05,
+    .slow_link = 0.1,
     .slow_link_of_collective = 0.15,
 };
 
-static const double HARMLESS_OVERLOAD = 2; /* as for overload_of */
-static const double VERY_SLOW = 10;        /* as for slowdown_of */
+static const double HARMLESS_TO_FLOW = 1.5, HARMLESS_TO_RING = 2; /* as for overload_of */
+static const double VERY_SLOW = 10;                               /* as for slowdown_of */
+/* A lossless switch then shares a link among its ports, and not among QPs. */
+static const double WITHOUT_CONGESTION_CONTROL = 1.8;
 enum { USUAL_MTU = 4096, RIVALS_SAMPLED = 64 };
 
 static const struct margins *margins_of(const struct pipe *pipe)
@@ -91,6 +103,11 @@ static double taken_from(const struct pipe *pipe)
     return 1 - pipe->claim.rate / pipe->claim.solo_rate;
 }
 
+static double lost_beyond(const struct pipe *pipe, double harmless_overload)
+{
+    return MAX(1 - harmless_overload / overload_of(pipe), 0);
+}
+
 static bool has_small_packets(const struct pipe *pipe)
 {
     return flow_of(pipe)->sizes.mtu < USUAL_MTU;
@@ -102,6 +119,8 @@ static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, b
     const struct resource *resource = pipe_bottleneck(pipe)->resource;
     const double of_packets =
         margins->small_packets_on_full_links * (meets_full_link && has_small_packets(pipe));
+    if (pipe->record && joins_switches(pipe, resource))
+        return of_packets + margins->overload_of_flow * lost_beyond(pipe, HARMLESS_TO_FLOW);
     if (pipe->record)
         return of_packets;
     double share = margins->at_receiver;
@@ -111,6 +130,9 @@ static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, b
         share = margins->at_sender;
     else if (joins_switches(pipe, resource))
         share = margins->at_switch;
+    if (!pipe->group && flow_of(pipe)->model->is_lossless &&
+        !flow_of(pipe)->congestion.settling_rtts)
+        share *= WITHOUT_CONGESTION_CONTROL;
     const bool meets_other_class = resource->capacity < FULL * resource->whole_capacity;
     return share * taken_from(pipe) + margins->classes * meets_other_class +
            margins->full_links * meets_full_link + of_packets;
@@ -121,15 +143,15 @@ static double margin_of_collective(const struct pipe *pipe, bool meets_full_link
     const struct margins *margins = margins_of(pipe);
     const struct flow_engine *flow = flow_of(pipe);
     if (pipe->group->is_ring)
-        return margins->deep_overload * MAX(1 - HARMLESS_OVERLOAD / overload_of(pipe), 0);
+        return margins->overload_of_ring * lost_beyond(pipe, HARMLESS_TO_RING);
+    const double of_packets = margins->small_packets_of_collective * has_small_packets(pipe);
     if (is_tree(pipe))
-        return margins->tree + margins->tree_on_full_links * meets_full_link +
-               margins->tree_of_small_packets * has_small_packets(pipe);
+        return of_packets + margins->tree + margins->tree_on_full_links * meets_full_link;
     const bool follows_fault = pipe->reach.passage.is_degraded || flow->epoch > 1;
-    return margins->all_to_all + margins->all_to_all_after_fault * follows_fault;
+    return of_packets + margins->all_to_all + margins->all_to_all_after_fault * follows_fault;
 }
 
-static double margin_of_faults(const struct pipe *pipe)
+static double margin_of_faults(const struct pipe *pipe, bool meets_full_link)
 {
     const struct margins *margins = margins_of(pipe);
     const struct flow_engine *flow = flow_of(pipe);
@@ -140,7 +162,8 @@ static double margin_of_faults(const struct pipe *pipe)
     if (reach->passage.failed_at && resource->is_senders)
         share += margins->dead_path_among_rivals * taken_from(pipe);
     if (reach->lacks_plane)
-        share += margins->missing_plane * (pipe->group ? 1 : taken_from(pipe));
+        share += margins->missing_plane * (pipe->group ? 1 : taken_from(pipe)) +
+                 margins->missing_plane_on_full_links * meets_full_link;
     if (reach->passage.is_degraded && flow->config->graph->plan.planes_are_joined)
         share += margins->fault_in_joined_planes;
     if (reach->meets_slow_link || slowdown > 1)
@@ -159,7 +182,7 @@ void margins_assess(const struct pipe *pipe, struct rivals rivals, float *expose
         exposed[MARGIN_OF_COLLECTIVE] = (float)margin_of_collective(pipe, meets_full_link);
     else
         exposed[MARGIN_IF_OUTLASTED] = (float)(margins->outlasted * taken_from(pipe));
-    exposed[MARGIN_OF_FAULTS] = (float)margin_of_faults(pipe);
+    exposed[MARGIN_OF_FAULTS] = (float)margin_of_faults(pipe, meets_full_link);
     if (pipe->reach.has_choices && !spraying_has_usual_policy(flow_of(pipe)))
         exposed[MARGIN_OF_POLICY] = (float)margins->other_policy;
 }
@@ -178,7 +201,8 @@ static double outlasted_by_ps(const struct pipe *pipe)
     return most_ps;
 }
 
-void margins_add(const struct pipe *pipe, double doubt_ps[MRC_DOUBTS])
+void margins_add(const struct delivery *delivery, const struct pipe *pipe, double tail_ps,
+                 double doubt_ps[MRC_DOUBTS])
 {
     const struct margins *margins = margins_of(pipe);
     const double *exposed_ps = pipe->exposures.total_ps;
@@ -192,6 +216,11 @@ void margins_add(const struct pipe *pipe, double doubt_ps[MRC_DOUBTS])
         doubt_ps[MRC_DOUBT_SHARING] += MIN(exposed_ps[MARGIN_IF_OUTLASTED], most_ps);
     }
     doubt_ps[MRC_DOUBT_SKEW] += exposed_ps[MARGIN_OF_COLLECTIVE];
+    const struct group *group = pipe->group;
+    if (group && group->is_ring && group->has_parallel_qps) {
+        const double hop_ps = (double)delivery->message_bytes * group->message_ps_per_byte;
+        doubt_ps[MRC_DOUBT_CHAIN] = margins->chain * MIN(tail_ps, group->depth * hop_ps);
+    }
     doubt_ps[MRC_DOUBT_FAULTS] += exposed_ps[MARGIN_OF_FAULTS];
     doubt_ps[MRC_DOUBT_POLICY] += exposed_ps[MARGIN_OF_POLICY];
 }

@@ -10,5 +10,7 @@
 
 /* For a pipe that has a new rate. Sets the exposures whose names begin with MARGIN. */
 void margins_assess(const struct pipe *pipe, struct rivals rivals, float *exposed);
-/* For a pipe whose first part has just left. Raises the other doubts, and adds the margins. */
-void margins_add(const struct pipe *pipe, double doubt_ps[MRC_DOUBTS]);
+/* For a pipe whose first part has just left. Raises the other doubts, and adds the margins.
+ * `tail_ps` is as for doubt_of_part. */
+void margins_add(const struct delivery *delivery, const struct pipe *pipe, double tail_ps,
+                 double doubt_ps[MRC_DOUBTS]);

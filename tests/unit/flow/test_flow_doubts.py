@@ -32,7 +32,11 @@ def ring(compute):
         (TWO_TO_ONE | {"transport": "roce"}, permutation("1MiB"), "congested transfers so short"),
         (TWO_TO_ONE | {"path_policy": "reps"}, permutation("1GiB"), "the path policy reps"),
         (TWO_TO_ONE | {"planes": 1}, permutation("64MiB", qps=4), "NSCC may starve"),
-        (FLOW | {"topology": "zcube", "hosts": 64}, permutation("1GiB"), "shape of the fabric"),
+        (
+            FLOW | {"topology": "zcube", "hosts": 64},
+            permutation("1GiB", qps=2),
+            "shape of the fabric",
+        ),
         (TWO_TO_ONE | {"transport": "credit"}, permutation("1GiB"), "head-of-line blocking"),
         (TWO_TO_ONE | {"routing": "flowlet"}, permutation("1GiB"), "flowlets that may collide"),
         (FLOW | LARGE, SLOWED_TREE, "slows in the middle of a collective"),
@@ -82,12 +86,12 @@ async def test_a_job_that_mostly_computes_is_answered_under_flowlets_or_flaps(
 
 @pytest.mark.parametrize(
     "changes",
-    [{"path_policy": "reps", "routing": "adaptive"}, {"path_policy": "reps", "spines": 1}],
+    [{"routing": "adaptive"}, {"spines": 1, "leaves": 8}],
 )
 async def test_a_path_policy_without_a_choice_of_paths_changes_nothing(changes):
     own, usual = [
         await run(fabric=TWO_TO_ONE | changes | each, **permutation("1GiB"))
-        for each in ({}, {"path_policy": "spray"})
+        for each in ({"path_policy": "reps"}, {"path_policy": "spray"})
     ]
     assert own.fabric_time_us == usual.fabric_time_us
 

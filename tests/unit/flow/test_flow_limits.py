@@ -105,7 +105,7 @@ async def test_a_victim_of_head_of_line_blocking_is_refused_but_an_incast_is_not
     with pytest.raises(mrc.InputError, match="cannot model head-of-line blocking"):
         await run(fabric=ONE_SPINE | fabric, flow=flows, fault=slow_port)
     for transport in "mrc", "roce":  # whose congestion control keeps the queues short
-        assert (await run(fabric=ONE_SPINE | {"transport": transport}, flow=flows)).ok
+        assert (await run(fabric=ONE_SPINE | {"transport": transport, "spines": 4}, flow=flows)).ok
 
 
 @pytest.mark.parametrize(

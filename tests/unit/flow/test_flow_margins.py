@@ -79,3 +79,17 @@ async def test_a_link_that_dies_under_adaptive_roce_may_cost_a_short_run_a_timeo
     with refused("may or may not cost a timeout"):
         await run(fabric=fabric, flow=[flow("8MiB", "h0", "h4")], fault=dies)
     assert (await run(fabric=fabric, flow=[flow("1GiB", "h0", "h4")], fault=dies)).ok
+
+
+async def test_a_small_ring_is_answered_on_one_qp_and_refused_on_several():
+    ring = {"op": "allreduce", "size": "4MiB"}
+    assert (await run(fabric=ONE_PLANE, collective=[ring])).ok
+    with refused("the latency of its hops"):
+        await run(fabric=ONE_PLANE, collective=[ring | {"qps": 4}])
+
+
+async def test_a_long_permutation_is_answered_at_two_to_one_and_refused_at_four_to_one():
+    pattern = [{"kind": "permutation", "size": "4GiB"}]
+    assert (await run(fabric=ONE_PLANE | {"spines": 2}, pattern=pattern)).ok
+    with refused("unequal shares"):
+        await run(fabric=ONE_PLANE | {"spines": 1}, pattern=pattern)

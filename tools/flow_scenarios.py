@@ -19,8 +19,8 @@ from mrc_stack._config import GivenSettings, complete
 # The flow engine's constants are fitted on the first set, and its error is published on the second.
 # After a change that the second set has prompted, judge on new seeds.
 SEEDS = {
-    "fit": [*range(22000, 23740), *range(25000, 26550), *range(30000, 30700)],
-    "judge": [*range(32000, 32800)],
+    "fit": [*range(22000, 23740), *range(25000, 26550), *range(30000, 30700), *range(32000, 32800)],
+    "judge": [*range(34000, 34800)],
 }
 BUDGETS_MIB = (256, 512, 1024, 2048, 2048, 4096)  # what a scenario sends in all
 

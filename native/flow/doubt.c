@@ -40,6 +40,8 @@ enum { MOST_FIRST_TIMEOUTS = 4 };
 static const double PAUSED_OVERLOAD_RTTS = 2.5, PAUSED_ONSETS = 1, PAUSED_DRIFT = 1;
 static const double PAUSES_SHARE = 2, BACKLOGS_SHARE = 0.18, TIMEOUTS = 0.6;
 
+static const double FIRST_HOPS = 0.7; /* see skew_ps */
+
 /* See doubt_note_slowing. */
 static const double STRETCHES_OF_TREE = 0.4, STRETCHES_OF_ALL_TO_ALL = 0.6;
 
@@ -99,8 +101,9 @@ static void doubt_with_pauses(const struct pipe *pipe, double once, double onset
         PAUSED_ONSETS * onset_ps + (PAUSED_OVERLOAD_RTTS * once + drift) * exposed_ps[TO_OVERLOAD];
     doubt_ps[MRC_DOUBT_BLOCKING] =
         PAUSES_SHARE * exposed_ps[TO_PAUSES] + BACKLOGS_SHARE * exposed_ps[TO_BACKLOGS];
-    if (pipe->exposures.waited_ps)
-        doubt_ps[MRC_DOUBT_RECOVERY] = TIMEOUTS * (double)latest_timeout_ps(pipe);
+    if (!pipe->exposures.waited_ps)
+        return;
+    doubt_ps[MRC_DOUBT_RECOVERY] = TIMEOUTS * (double)latest_timeout_ps(pipe);
     /* Detours can deadlock until a watchdog drops packets, which costs one more of its timeouts. */
     if (pipe->reach.takes_detour)
         doubt_ps[MRC_DOUBT_RECOVERY] += (double)pipe->recovery.wait_ps;
@@ -127,11 +130,16 @@ void doubt_note_slowing(struct pipe *pipe, double old_rate, double done)
 }
 
 /* A collective begins here when its last rank has come. Really the early ranks send before that,
- * which saves time if what holds it back is a congested link, and not the last rank's own port. */
+ * which saves time if what holds it back is a congested link, and not the last rank's own port. It
+ * costs time if a ring's first hop takes the port on which the last rank still awaits its input. */
 static double skew_ps(const struct pipe *pipe, mrc_time head_start_ps)
 {
     const double *exposed_ps = pipe->exposures.total_ps;
-    return exposed_ps[TO_SKEW] + MIN((double)head_start_ps, exposed_ps[TO_OVERLOAD]);
+    const bool is_ring = pipe->group && pipe->group->is_ring;
+    const double first_hop_ps =
+        is_ring ? FIRST_HOPS * (double)(pipe->since - pipe->part_began) / pipe->group->depth : 0;
+    return exposed_ps[TO_SKEW] +
+           MIN((double)head_start_ps, MAX(exposed_ps[TO_OVERLOAD], first_hop_ps));
 }
 
 mrc_time doubt_of_part(const struct delivery *delivery, struct pipe *pipe, double tail_ps)

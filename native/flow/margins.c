@@ -29,7 +29,7 @@ struct margins {
     double other_policy;
     double dead_path, missing_plane, missing_plane_on_full_links;
     double fault_in_joined_planes, slow_link, slow_link_of_collective;
-    double very_slow_link;
+    double very_slow_link, small_packets_on_slow_link;
 };
 
 static const struct margins WITH_WINDOWS = {
@@ -63,6 +63,7 @@ static const struct margins WITH_WINDOWS = {
     .slow_link = 0.04,
     .slow_link_of_collective = 0.04,
     .very_slow_link = 0.06,
+    .small_packets_on_slow_link = 0.08,
 };
 
 static const struct margins WITH_PAUSES = {
@@ -71,8 +72,8 @@ static const struct margins WITH_PAUSES = {
     .caution_for_short_flow = 1,
     .outlasted = 0.1,
     .at_sender = 0.04,
-    .at_switch = 0.2,
-    .at_receiver = 0.2,
+    .at_switch = 0.27,
+    .at_receiver = 0.23,
     .in_step = 0.05,
     .staggered = 0.25,
     .slow_link_among_rivals = 0.25,
@@ -89,7 +90,7 @@ static const struct margins WITH_PAUSES = {
 static const double HARMLESS_TO_FLOW = 1.5, HARMLESS_TO_RING = 2; /* as for overload_of */
 static const double VERY_SLOW = 10;                               /* as for slowdown_of */
 /* A lossless switch then shares a link among its ports, and not among QPs. */
-static const double WITHOUT_CONGESTION_CONTROL = 1.8;
+static const double WITHOUT_CONGESTION_CONTROL = 1.6;
 enum { USUAL_MTU = 4096, RIVALS_SAMPLED = 64 };
 
 static const struct margins *margins_of(const struct pipe *pipe)
@@ -169,7 +170,8 @@ static double margin_of_faults(const struct pipe *pipe, bool meets_full_link)
     if (reach->meets_slow_link || slowdown > 1)
         share += (pipe->group ? margins->slow_link_of_collective : margins->slow_link) +
                  margins->slow_link_among_rivals * taken_from(pipe) +
-                 margins->very_slow_link * (slowdown > VERY_SLOW);
+                 margins->very_slow_link * (slowdown > VERY_SLOW) +
+                 margins->small_packets_on_slow_link * has_small_packets(pipe);
     return share;
 }
 

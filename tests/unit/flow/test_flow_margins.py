@@ -93,3 +93,12 @@ async def test_a_long_permutation_is_answered_at_two_to_one_and_refused_at_four_
     assert (await run(fabric=ONE_PLANE | {"spines": 2}, pattern=pattern)).ok
     with refused("unequal shares"):
         await run(fabric=ONE_PLANE | {"spines": 1}, pattern=pattern)
+
+
+async def test_early_ranks_of_a_small_ring_may_hold_up_the_pipeline_of_a_late_one():
+    model = {"layers": 8, "hidden": 1024, "sequence": 8192}
+    job = {"model": model, "pp": 8, "dp": 3, "zero": 1, "micro_batches": 2, "server": 8}
+    job |= {"hosts": "h0-h23", "compute": "280us", "overlap": False, "placement": "random"}
+    fabric = ONE_PLANE | {"hosts": 48, "leaves": 2, "spines": 24, "link_rate": "400Gbps"}
+    with refused("ranks get far ahead"):
+        await run(fabric=fabric | {"seed": 32683}, job=[job])

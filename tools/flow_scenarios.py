@@ -17,7 +17,7 @@ from flow_traffic import DRAWERS, Room, Traffic, draw_traffic
 from mrc_stack._config import GivenSettings, complete
 
 # The flow engine's constants are fitted on the first set, and its error is published on the second.
-# After a change that the second set has prompted, judge on new seeds.
+# To learn how often it misses, judge on seeds that no constant was chosen for.
 SEEDS = {
     "fit": [*range(22000, 23740), *range(25000, 26550), *range(30000, 30700), *range(32000, 32800)],
     "judge": [*range(34000, 34800)],

@@ -7,13 +7,13 @@
 #include "flow/spraying.h"
 
 struct margins {
-    /* These multiply the other doubts. Nothing waits for a flow, so its errors do not add up. The
-     * last multiplies only what a flow on full links between switches owes to being short. */
-    double caution, caution_for_flow, caution_for_short_flow;
+    /* These multiply the other doubts. The first is not for flows: nothing waits for one, so its
+     * errors do not add up. The last is for a short sprayed transfer on full links. */
+    double caution, caution_for_flow, caution_if_short;
 
     /* Shares of the time that rivals take from a transfer. The first is for one that they outlast,
      * and the rest are by the place of its bottleneck. */
-    double outlasted, at_sender, at_switch, at_receiver;
+    double outlasted, at_sender, at_switch, at_receiver, at_both_ends;
     double in_step, staggered; /* the same for a collective, by when its rivals began */
     double dead_path_among_rivals, slow_link_among_rivals;
     /* Of the time that it loses to an overload beyond a harmless one. */
@@ -35,11 +35,12 @@ struct margins {
 static const struct margins WITH_WINDOWS = {
     .caution = 1.5,
     .caution_for_flow = 1,
-    .caution_for_short_flow = 1.8,
+    .caution_if_short = 2.1,
     .outlasted = 0.32,
     .at_sender = 0.04,
     .at_switch = 0.4,
     .at_receiver = 0.04,
+    .at_both_ends = 0.12,
     .in_step = 0.1,
     .staggered = 0.2,
     .dead_path_among_rivals = 0.1,
@@ -69,11 +70,11 @@ static const struct margins WITH_WINDOWS = {
 static const struct margins WITH_PAUSES = {
     .caution = 1.3,
     .caution_for_flow = 1.3,
-    .caution_for_short_flow = 1,
     .outlasted = 0.1,
     .at_sender = 0.04,
     .at_switch = 0.27,
     .at_receiver = 0.23,
+    .at_both_ends = 0.04,
     .in_step = 0.05,
     .staggered = 0.25,
     .slow_link_among_rivals = 0.25,
@@ -128,7 +129,8 @@ static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, b
     if (pipe->group)
         share = rivals.are_staggered ? margins->staggered : margins->in_step;
     else if (resource->is_senders)
-        share = margins->at_sender;
+        share = pipe->claim.limit && competes_for_receiver(pipe) ? margins->at_both_ends
+                                                                 : margins->at_sender;
     else if (joins_switches(pipe, resource))
         share = margins->at_switch;
     if (!pipe->group && flow_of(pipe)->model->is_lossless &&
@@ -208,10 +210,11 @@ void margins_add(const struct delivery *delivery, const struct pipe *pipe, doubl
 {
     const struct margins *margins = margins_of(pipe);
     const double *exposed_ps = pipe->exposures.total_ps;
-    for (enum mrc_doubt cause = 0; cause < MRC_DOUBTS; cause++)
-        doubt_ps[cause] *= pipe->record ? margins->caution_for_flow : margins->caution;
-    if (pipe->record && exposed_ps[TO_FULL_LINKS] > 0)
-        doubt_ps[MRC_DOUBT_SHORT] *= margins->caution_for_short_flow;
+    const double caution = pipe->record ? margins->caution_for_flow : margins->caution;
+    for (enum mrc_doubt cause = 0; cause < MRC_DOUBTS; cause++) {
+        const bool is_short = cause == MRC_DOUBT_SHORT && exposed_ps[TO_FULL_LINKS] > 0;
+        doubt_ps[cause] *= is_short ? margins->caution_if_short : caution;
+    }
     doubt_ps[MRC_DOUBT_SHARING] += exposed_ps[MARGIN_OF_SHARING];
     if (exposed_ps[MARGIN_IF_OUTLASTED] > 0) {
         const double most_ps = outlasted_by_ps(pipe);

@@ -165,7 +165,7 @@ def mesh_job(writer, rank):
     last = writer.groups({"0": []} | {names[key]: ranks for key, ranks in members.items()})
     if rank >= 8:
         last = writer.receive(rank - 8, 9 * KIB, [last])
-    last = writer.compute("layer", 60_000 if rank < 8 else 100_000, [last])
+    last = writer.compute("layer", 150_000 if rank < 8 else 250_000, [last])
     last = writer.collective("allgather", 2 * KIB, [last], group=names["tp"])
     place = dp.index(rank)
     sent = writer.send(dp[(place + 1) % 4], KIB, [last], 5, names["dp"])
@@ -194,7 +194,7 @@ async def test_both_engines_send_a_meshs_bytes_in_about_the_same_time(write):
     path = write(mesh_job, [0, 8], lambda rank: range(rank, rank + 8), world=16)
     by_packets, by_flows = [await replay(path, engine) for engine in ("packet", "flow")]
     assert by_flows.bytes == by_packets.bytes
-    assert by_flows.time_us == pytest.approx(by_packets.time_us, rel=0.07)
+    assert by_flows.time_us == pytest.approx(by_packets.time_us, rel=0.05)
 
 
 async def test_stages_may_interleave(write):

@@ -183,7 +183,7 @@ async def test_an_ecmp_collision_names_a_link_that_carried_two_connections(engin
 
 @BOTH
 async def test_too_few_spines_are_blamed_together_and_no_one_link(engine):
-    job = await job_of(engine, fabric={"spines": 2})
+    job = await job_of(engine, RING | {"compute": "400us"}, {"spines": 2})
     assert held_up(job).cause in {"full leaf-to-spine links", "full spine-to-leaf links"}
     assert [entry for entry in job.critical_path if entry.link] == []
 

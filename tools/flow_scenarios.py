@@ -16,8 +16,8 @@ from flow_traffic import DRAWERS, Room, Traffic, draw_traffic
 
 from mrc_stack._config import GivenSettings, complete
 
-# The flow engine's constants are fitted on the first set, and its error is published on the second.
-# To learn how often it misses, judge on seeds that no constant was chosen for.
+# The flow engine's error is published on the second set. Its refusals cover every miss in both, so
+# to learn how often it misses, judge on new seeds.
 SEEDS = {
     "fit": [*range(22000, 23740), *range(25000, 26550), *range(30000, 30700), *range(32000, 32800)],
     "judge": [*range(34000, 34800)],

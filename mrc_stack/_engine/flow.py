@@ -75,11 +75,12 @@ class Doubts(NamedTuple):
     transfers_ps: float
     lateness_ps: float
     uneven_link: int
-    cause: str  # the chief one: the end of its name in `enum mrc_doubt`
+    causes: list[str]  # the chief one first, each as the end of its name in `enum mrc_doubt`
 
 
 def doubts_of(schedule: Any) -> Doubts:
     raw = lib.mrc_flow_doubts(schedule)
-    chief = ffi.cast("enum mrc_doubt", int(np.argmax(list(raw.largest_ps))))
-    cause = ffi.string(chief).removeprefix("MRC_DOUBT_")
-    return Doubts(raw.latest_end, raw.transfers_ps, raw.lateness_ps, raw.uneven_link, cause)
+    order = sorted(range(lib.MRC_DOUBTS), key=lambda cause: -raw.largest_ps[cause])
+    names = (ffi.string(ffi.cast("enum mrc_doubt", cause)) for cause in order)
+    causes = [name.removeprefix("MRC_DOUBT_") for name in names]
+    return Doubts(raw.latest_end, raw.transfers_ps, raw.lateness_ps, raw.uneven_link, causes)

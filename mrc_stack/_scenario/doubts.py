@@ -6,7 +6,7 @@ The engine works out each workload's doubt as it runs; see native/flow/congestio
 from collections.abc import Sequence
 
 from mrc_stack._config import error_bound, refuse_under_flow
-from mrc_stack._engine import Doubts, transfer_times
+from mrc_stack._engine import transfer_times
 from mrc_stack._fabric import FabricCore, FaultPeriod
 from mrc_stack._scenario.model import Scenario
 from mrc_stack._workloads.flows.run import FlowRun
@@ -42,11 +42,14 @@ def _uneven_paths(core: FabricCore, link: int) -> str:
     return f"congestion on paths that {why} makes uneven, among which QPs shift their traffic"
 
 
-def _cause_and_remedy(core: FabricCore, doubts: Doubts) -> tuple[str, str]:
+def _cause_and_remedy(core: FabricCore, schedule: Schedule) -> tuple[str, str]:
     """What is in doubt, and what would get an answer from the flow engine."""
-    if doubts.cause == "BLOCKING":
+    doubts = schedule.doubts
+    spared = "SHARING" if isinstance(schedule, PoissonRun) else None  # it leaves their mean alone
+    cause = next(each for each in doubts.causes if each != spared)
+    if cause == "BLOCKING":
         return _blocking(core), AS_A_JOB
-    if doubts.cause == "UNEVEN":
+    if cause == "UNEVEN":
         return _uneven_paths(core, doubts.uneven_link), AS_A_JOB
     return {
         "SHORT": (
@@ -100,7 +103,7 @@ def _cause_and_remedy(core: FabricCore, doubts: Doubts) -> tuple[str, str]:
             "a run so short that the time to recover from its faults is much of it",
             "use longer transfers",
         ),
-    }[doubts.cause]
+    }[cause]
 
 
 def _flapping_ps(core: FabricCore, period: FaultPeriod) -> int:
@@ -160,7 +163,7 @@ def _check_doubt(core: FabricCore, schedule: Schedule) -> None:
             "run a job for longer, and give any flap a longer period",
         )
     if share + (flap_ps + outages_ps) / elapsed_ps > bound:
-        cause, remedy = _cause_and_remedy(core, schedule.doubts)
+        cause, remedy = _cause_and_remedy(core, schedule)
         refuse_under_flow(
             f"{cause}; here that may change the time by more than {bound:.0%}", remedy
         )

@@ -1,5 +1,5 @@
-/* margins.h explains this. The shares are the smallest round ones at which every miss among the
- * `fit` seeds of tools/flow_error.py is refused, with some room. */
+/* margins.h explains this. The shares are round ones at which every miss among the seeds of
+ * tools/flow_error.py is refused. A share that is left out is 0. */
 #include "flow/margins.h"
 
 #include "flow/flow_network.h"

@@ -92,7 +92,7 @@ static const double HARMLESS_TO_FLOW = 1.5, HARMLESS_TO_RING = 2; /* as for over
 static const double VERY_SLOW = 10;                               /* as for slowdown_of */
 /* A lossless switch then shares a link among its ports, and not among QPs. */
 static const double WITHOUT_CONGESTION_CONTROL = 1.6;
-enum { USUAL_MTU = 4096, RIVALS_SAMPLED = 64 };
+enum { SETTLING_RTTS = 20, USUAL_MTU = 4096, RIVALS_SAMPLED = 64 };
 
 static const struct margins *margins_of(const struct pipe *pipe)
 {
@@ -220,8 +220,14 @@ void margins_add(const struct delivery *delivery, const struct pipe *pipe, doubl
         const double most_ps = outlasted_by_ps(pipe);
         doubt_ps[MRC_DOUBT_SHARING] += MIN(exposed_ps[MARGIN_IF_OUTLASTED], most_ps);
     }
-    doubt_ps[MRC_DOUBT_SKEW] += exposed_ps[MARGIN_OF_COLLECTIVE];
     const struct group *group = pipe->group;
+    double collective_ps = exposed_ps[MARGIN_OF_COLLECTIVE];
+    /* A ring's QPs settle at an overloaded link, unless they are so many that their windows are
+     * small. */
+    if (group && group->is_ring && !group->has_parallel_qps)
+        collective_ps =
+            MIN(collective_ps, SETTLING_RTTS * (double)flow_of(pipe)->config->base_rtt_ps);
+    doubt_ps[MRC_DOUBT_SKEW] += collective_ps;
     if (group && group->is_ring && group->has_parallel_qps) {
         const double hop_ps = (double)delivery->message_bytes * group->message_ps_per_byte;
         doubt_ps[MRC_DOUBT_CHAIN] = margins->chain * MIN(tail_ps, group->depth * hop_ps);

@@ -30,12 +30,12 @@ async def test_a_collective_whose_steps_compete_with_each_other():
         await run(fabric=fabric, collective=[gather])
 
 
-async def test_a_ring_is_answered_at_two_to_one_and_refused_at_four_to_one():
+async def test_a_ring_at_four_to_one_is_answered_on_one_qp_and_refused_on_several():
     hosts = [f"h{4 * (rank % 8) + rank // 8}" for rank in range(32)]
-    ring = [{"op": "allreduce", "size": "1GiB", "hosts": hosts}]
-    assert (await run(fabric=ONE_PLANE | {"spines": 2}, collective=ring)).ok
+    ring = {"op": "allreduce", "size": "1GiB", "hosts": hosts}
+    assert (await run(fabric=ONE_PLANE | {"spines": 1}, collective=[ring])).ok
     with refused("ranks get far ahead"):
-        await run(fabric=ONE_PLANE | {"spines": 1}, collective=ring)
+        await run(fabric=ONE_PLANE | {"spines": 1}, collective=[ring | {"qps": 4}])
 
 
 @pytest.mark.parametrize("changes", [{"transport": "credit"}, {"mtu": 1024}])

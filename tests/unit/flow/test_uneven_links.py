@@ -69,7 +69,7 @@ async def test_a_slow_sender_in_an_incast_is_refused(sender):
 )
 async def test_a_lopsided_all_to_all_on_lossless_links_is_refused(changes, faults):
     fabric = FABRIC | {"transport": "credit", "leaves": 1} | changes
-    with pytest.raises(mrc.InputError, match="head-of-line blocking|ranks get far ahead"):
+    with pytest.raises(mrc.InputError, match=r"head-of-line blocking|ranks get far ahead"):
         await run(fabric=fabric, collective=collective("alltoall", "direct"), fault=faults)
 
 

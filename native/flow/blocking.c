@@ -7,8 +7,7 @@ enum { PIPES_PER_CHANGE = 8 };
 /* Fitted: once the square of its overload is past this, a backlog takes longer to drain. */
 static const double DEEP_OVERLOAD = 8;
 
-/* With this many QPs on a link, DCQCN's steps add up to more than the queue takes before a pause.
- */
+/* With this many QPs on a link, DCQCN may never keep its queue below the pause threshold. */
 enum { QPS_THAT_NEVER_SETTLE = 20 };
 
 /* Congestion control drains a backlog once it has settled. Without it the backlog stays, and so it

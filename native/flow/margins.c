@@ -99,12 +99,6 @@ static const struct margins *margins_of(const struct pipe *pipe)
     return flow_of(pipe)->model->is_lossless ? &WITH_PAUSES : &WITH_WINDOWS;
 }
 
-/* The share of its time that it loses to rivals. */
-static double taken_from(const struct pipe *pipe)
-{
-    return 1 - pipe->claim.rate / pipe->claim.solo_rate;
-}
-
 static double lost_beyond(const struct pipe *pipe, double harmless_overload)
 {
     return MAX(1 - harmless_overload / overload_of(pipe), 0);
@@ -136,8 +130,7 @@ static double margin_of_sharing(const struct pipe *pipe, struct rivals rivals, b
     if (!pipe->group && flow_of(pipe)->model->is_lossless &&
         !flow_of(pipe)->congestion.settling_rtts)
         share *= WITHOUT_CONGESTION_CONTROL;
-    const bool meets_other_class = resource->capacity < FULL * resource->whole_capacity;
-    return share * taken_from(pipe) + margins->classes * meets_other_class +
+    return share * taken_from(pipe) + margins->classes * carries_other_class(resource) +
            margins->full_links * meets_full_link + of_packets;
 }
 

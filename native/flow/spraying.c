@@ -169,9 +169,9 @@ static void assess_sharing(const struct pipe *pipe, struct rivals rivals, bool i
                            float *exposed)
 {
     const struct use *use = pipe_bottleneck(pipe);
-    const double taken = 1 - pipe->claim.rate / pipe->claim.solo_rate;
+    const double taken = taken_from(pipe);
     exposed[TO_SHARING] = (float)(taken * (is_at_switch ? 1 : WEIGHT_OF_PORT));
-    exposed[TO_CLASSES] = (float)(use->resource->capacity < FULL * use->resource->whole_capacity);
+    exposed[TO_CLASSES] = (float)carries_other_class(use->resource);
     if (pipe->group && rivals.are_staggered)
         exposed[TO_OVERLAP] = (float)taken;
     if (!pipe->group && rivals.are_staggered && rivals.come_from_farther &&

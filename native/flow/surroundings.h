@@ -29,6 +29,18 @@ struct fullness {
     double chance_overload;
 };
 
+/* The share of its time that it loses to rivals. */
+static inline double taken_from(const struct pipe *pipe)
+{
+    return 1 - pipe->claim.rate / pipe->claim.solo_rate;
+}
+
+/* Whether another traffic class takes a part of the resource's links. */
+static inline bool carries_other_class(const struct resource *resource)
+{
+    return resource->capacity < FULL * resource->whole_capacity;
+}
+
 struct rivals rivals_at(const struct pipe *pipe, const struct resource *resource);
 struct fullness fullness_of(const struct pipe *pipe);
 /* Whether it shares a receiver's port that is nearly full, and not slow, with other pipes. */

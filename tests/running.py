@@ -5,12 +5,20 @@ import random
 import subprocess
 import sys
 
+import pytest
+
+from mrc_stack import InputError
 from mrc_stack._report.notebook import with_methods
 from mrc_stack._scenario.model import Scenario
 from mrc_stack._scenario.run import RunOptions, run_alone
 
 MRC = [sys.executable, "-m", "mrc_stack"]
 LARGE = {"hosts": 16, "leaves": 4, "spines": 4}
+
+
+def refused(words):
+    """Expects the flow engine to refuse a run, in these words."""
+    return pytest.raises(InputError, match=f"cannot model.*{words}")
 
 
 def mrc_command(*words, wrap=list, **options):

@@ -1,16 +1,10 @@
 """Kinds of run that the flow engine sometimes times wrongly, with no known effect to blame."""
 
 import pytest
-from running import fault, flow, run
-
-import mrc_stack as mrc
+from running import fault, flow, refused, run
 
 FLOW = {"engine": "flow"}
 ONE_PLANE = FLOW | {"planes": 1, "hosts": 32, "leaves": 8, "spines": 4}
-
-
-def refused(words):
-    return pytest.raises(mrc.InputError, match=f"cannot model.*{words}")
 
 
 async def test_long_flows_that_share_a_port_and_end_together_are_answered():

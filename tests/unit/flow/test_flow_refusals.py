@@ -1,16 +1,9 @@
 """Kinds of run in which the packet engine ends far from the fair rates' time, so that the flow
 engine refuses them. Beside each stands a similar run that is answered."""
 
-import pytest
-from running import LARGE, fault, flow, run
-
-import mrc_stack as mrc
+from running import LARGE, fault, flow, refused, run
 
 FLOW = {"engine": "flow"}
-
-
-def refused(words):
-    return pytest.raises(mrc.InputError, match=f"cannot model.*{words}")
 
 
 def permutation(size, **keys):

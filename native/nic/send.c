@@ -5,13 +5,17 @@
 enum { HOP_LIMIT = 64, USIDS_PER_CONTAINER = 6 };
 enum { MOST_SEGMENTS_WHEN_SMALL = 6 }; /* with more, a SACK does not fit a small frame */
 
-static void fill_container(uint8_t container[SID_BYTES], uint32_t block, const uint16_t *usids,
-                           size_t count)
+/* In two whole words: a CPU stalls when it reads a word that was just written in parts. */
+static ALWAYS_INLINE void fill_container(uint8_t container[SID_BYTES], uint32_t block,
+                                         const uint16_t *usids, size_t count)
 {
-    memset(container, 0, SID_BYTES);
-    put32(container, block);
-    for (size_t index = 0; index < count; index++)
-        put16(container + 4 + 2 * index, usids[index]);
+    uint64_t first = block, second = 0;
+    for (size_t index = 0; index < 2; index++)
+        first = first << 16 | (index < count ? usids[index] : 0);
+    for (size_t index = 2; index < USIDS_PER_CONTAINER; index++)
+        second = second << 16 | (index < count ? usids[index] : 0);
+    put64(container, first);
+    put64(container + 8, second);
 }
 
 /* §9.3.5: the list runs from the sender's own leaf to the destination NIC. */
@@ -26,8 +30,6 @@ static void encapsulate(const struct nic *nic, struct mrc_packet *packet, struct
     const struct mrc_source_route *via = route.via ? route.via : &trace.via;
     const uint32_t count = via->count;
     packet->has_outer = true;
-    packet->outer = packet->ip;
-    packet->outer.is_v4 = false;
     packet->has_srh = routing == MRC_ROUTING_USID_SRH || routing == MRC_ROUTING_SRH;
     packet->srh.segments = segments[0];
     if (routing == MRC_ROUTING_SRH && count) {
@@ -38,7 +40,7 @@ static void encapsulate(const struct nic *nic, struct mrc_packet *packet, struct
         memcpy(packet->outer.dst, segments[count - 1], SID_BYTES);
     } else if (count <= USIDS_PER_CONTAINER) {
         fill_container(segments[0], block, via->usids, count);
-        memcpy(packet->outer.dst, segments[0], SID_BYTES);
+        fill_container(packet->outer.dst, block, via->usids, count);
     } else { /* the SRH holds the rest of the path, and not a copy of it */
         fill_container(packet->outer.dst, block, via->usids, USIDS_PER_CONTAINER);
         fill_container(segments[0], block, via->usids + USIDS_PER_CONTAINER,
@@ -62,6 +64,17 @@ static uint8_t dscp_of(const struct mrc_config *config, const struct mrc_packet 
     return (uint8_t)(first + queue - QUEUE_DATA);
 }
 
+static ALWAYS_INLINE void describe_ip(const struct nic *nic, struct mrc_ip *ip, struct route route,
+                                      uint8_t dscp, unsigned queue)
+{
+    ip->dscp = dscp;
+    ip->ecn = queue < QUEUE_DATA ? ECN_NONE : ECN_ECT0;
+    ip->flow_label = route.ev & 0xFFFF;
+    ip->hop_limit = HOP_LIMIT;
+    address_of_host(nic_graph(nic), ip->src, nic->host);
+    address_of_host(nic_graph(nic), ip->dst, route.peer);
+}
+
 struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route route,
                        unsigned queue)
 {
@@ -69,17 +82,15 @@ struct draft nic_begin(struct nic *nic, struct mrc_packet *packet, struct route 
     uint8_t segments[MRC_MAX_USIDS][SID_BYTES];
     mac_of_station(packet->eth.dst, nic->device.ports[route.plane].neighbour);
     mac_of_station(packet->eth.src, station_of_nic_port(nic->device.station, route.plane));
+    const uint8_t dscp = dscp_of(config, packet, queue, route.is_plain);
+    describe_ip(nic, &packet->ip, route, dscp, queue);
     packet->ip.is_v4 = hosts_use_ipv4(config->graph);
-    packet->ip.dscp = dscp_of(config, packet, queue, route.is_plain);
-    packet->ip.ecn = queue < QUEUE_DATA ? ECN_NONE : ECN_ECT0;
-    packet->ip.flow_label = route.ev & 0xFFFF;
-    packet->ip.hop_limit = HOP_LIMIT;
-    address_of_host(config->graph, packet->ip.src, nic->host);
-    address_of_host(config->graph, packet->ip.dst, route.peer);
     packet->udp.sport = (uint16_t)(route.ev >> 16);
     packet->udp.dport = udp_port_for(config, !packet->uet);
-    if ((!config->graph->switches_choose && !route.is_plain) || route.via)
+    if ((!config->graph->switches_choose && !route.is_plain) || route.via) {
+        describe_ip(nic, &packet->outer, route, dscp, queue);
         encapsulate(nic, packet, route, segments);
+    }
 
     const bool is_small =
         !packet->payload_length && packet->srh.last_entry < MOST_SEGMENTS_WHEN_SMALL;

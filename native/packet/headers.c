@@ -319,7 +319,9 @@ static unsigned headers_of(const packet_t *packet)
     return HEADERS_OF_OPCODE[packet->bth.opcode] & ~((unsigned)!packet->bth.ts << TSETH);
 }
 
-static uint8_t length_of_opcode[256][2]; /* without the TSETH, and with it if the opcode has one */
+/* Without the TSETH, and with it if the opcode has one. If gcc knew that a length fits a byte, it
+ * would clear that many bytes with a string instruction, which is slower than the C library. */
+static uint32_t length_of_opcode[256][2];
 
 /* Runs when the library is loaded, so that threads only ever read the table. */
 __attribute__((constructor)) static void add_up_lengths(void)

@@ -202,7 +202,8 @@ enum mrc_parse packet_parse(struct mrc_packet *packet, const uint8_t *frame, uin
     if (!is_udp || (bth[1] & 0xF) != 0)
         return MRC_PARSE_MALFORMED;
 
-    *packet = (struct mrc_packet){.trimmed = trimmed};
+    packet_clear(packet);
+    packet->trimmed = trimmed;
     parse_envelope(packet, frame, where);
     parse_bth(packet, bth);
     if (trimmed) {

@@ -22,6 +22,15 @@ void packet_write_grh(const struct mrc_packet *packet, uint8_t grh[MRC_GRH_BYTES
 /* In the byte order of the wire. */
 uint32_t packet_icrc(const uint8_t *ip, uint32_t length);
 
+/* In parts, since gcc clears a large structure with a string instruction, which is slower. */
+static ALWAYS_INLINE void packet_clear(struct mrc_packet *packet)
+{
+    enum { PART_BYTES = 64 };
+#pragma GCC unroll 8
+    for (size_t at = 0; at < sizeof *packet; at += PART_BYTES)
+        memset((char *)packet + at, 0, MIN(PART_BYTES, sizeof *packet - at));
+}
+
 /* Table 9-1 */
 static inline uint32_t packet_ev(const struct mrc_packet *packet)
 {

@@ -63,19 +63,19 @@ static void describe(const struct qp *qp, const struct work *work, psn_t psn,
 {
     const uint64_t offset = offset_in(qp, work, psn);
     const bool last = psn == work_last_psn(work);
-    *packet = (struct mrc_packet){
-        .bth = {.opcode = opcode_of_write(psn == work->first_psn, last, work_has_imm(work)),
-                .p_key = qp->attr.p_key,
-                .dqp = qp->attr.dest_qpn,
-                .psn = psn_on_wire(psn),
-                .ts = qp->attr.timestamps},
-        .meth = {.rqmsn = work->rqmsn, .msn = work->msn},
-        .reth = {.va = work->remote_address + offset,
-                 .r_key = work->rkey,
-                 .dmalen = (uint32_t)work->length},
-        .immdt.value = work->imm,
-        .payload_length = (uint32_t)MIN(work->length - offset, qp->attr.mtu),
-    };
+    packet_clear(packet);
+    packet->bth.opcode = opcode_of_write(psn == work->first_psn, last, work_has_imm(work));
+    packet->bth.p_key = qp->attr.p_key;
+    packet->bth.dqp = qp->attr.dest_qpn;
+    packet->bth.psn = psn_on_wire(psn);
+    packet->bth.ts = qp->attr.timestamps;
+    packet->meth.rqmsn = work->rqmsn;
+    packet->meth.msn = work->msn;
+    packet->reth.va = work->remote_address + offset;
+    packet->reth.r_key = work->rkey;
+    packet->reth.dmalen = (uint32_t)work->length;
+    packet->immdt.value = work->imm;
+    packet->payload_length = (uint32_t)MIN(work->length - offset, qp->attr.mtu);
     stamp(qp, packet, now);
 }
 

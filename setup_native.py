@@ -19,6 +19,9 @@ HEADERS = [
     "native/mrc_results.h",
     "native/mrc_flow.h",
 ]
+# Fused multiply-adds round differently, and results must be the same on every machine.
+# A packet passes through many small files, so the linker is allowed to inline across them.
+FLAGS = ["-O3", "-ffp-contract=off", "-flto=auto", "-fvisibility=hidden", "-pthread"]
 
 ffi = FFI()
 for header in HEADERS:
@@ -34,8 +37,7 @@ ffi.set_source(
     depends=sorted(str(path) for folder in INCLUDES for path in folder.rglob("*.h")),
     include_dirs=[str(folder) for folder in INCLUDES],
     define_macros=[("_GNU_SOURCE", None)],
-    # Fused multiply-adds round differently, and results must be the same on every machine.
-    extra_compile_args=["-std=c11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
-    extra_link_args=["-pthread"],
+    extra_compile_args=["-std=c11", *FLAGS],
+    extra_link_args=FLAGS,
     libraries=["m"],
 )

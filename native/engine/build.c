@@ -140,10 +140,10 @@ static void build_nodes(struct engine *engine, const struct mrc_config *config,
     engine->links = allocate_aligned(count_with_unplugged(engine), sizeof *engine->links);
     engine->nodes = allocate(plan->node_count, sizeof *engine->nodes);
     engine->running = allocate(plan->node_count, sizeof *engine->running);
-    engine->receivers = (struct node **)allocate(plan->node_count, sizeof(void *));
     engine->workers = workers_create(config->threads);
     frame_pool_init(&engine->pool);
     engine->caches = allocate(config->threads, sizeof *engine->caches);
+    engine->gatherers = allocate(config->threads, sizeof *engine->gatherers);
     for (uint32_t worker = 0; worker < config->threads; worker++)
         engine->caches[worker].pool = &engine->pool;
 
@@ -159,6 +159,7 @@ static void build_nodes(struct engine *engine, const struct mrc_config *config,
         node_init(&engine->nodes[index]);
         engine_leave(engine, index);
     }
+    sides_arrange(engine, true);
 }
 
 /* With `sizes` it is the flow engine. */
@@ -172,7 +173,9 @@ static bool try_build(struct engine *engine, const struct mrc_config *config,
     graph_build(&engine->graph, plan, config->routing);
     engine->notices = engine->for_python = RING_OF(struct mrc_notice);
     engine->wire = memory_wire_create();
-    agenda_init(&engine->agenda, sizes ? 0 : plan->node_count);
+    for (unsigned side = 0; side < SIDES; side++)
+        side_init(&engine->sides[side], sizes ? 0 : plan->node_count);
+    engine->longest_window_ps = config->window_ps;
     if (sizes) {
         engine->flow = allocate(1, sizeof *engine->flow);
         flow_engine_build(engine->flow, engine, plan, sizes);
@@ -249,7 +252,8 @@ void mrc_engine_destroy(struct engine *engine)
     flow_engine_free(engine->flow);
     runner_free(&engine->runner);
     dispatcher_free(engine->dispatcher);
-    agenda_free(&engine->agenda);
+    for (unsigned side = 0; side < SIDES; side++)
+        side_free(&engine->sides[side]);
     faults_free(&engine->faults);
     ring_clear(&engine->log.events);
     ring_clear(&engine->notices);
@@ -258,8 +262,10 @@ void mrc_engine_destroy(struct engine *engine)
     free(engine->wire);
     free(engine->long_cables);
     free(engine->fresh);
+    for (uint32_t worker = 0; engine->gatherers && worker < engine->config.threads; worker++)
+        gatherer_free(&engine->gatherers[worker]);
+    free(engine->gatherers);
     free(engine->caches);
-    free((void *)engine->receivers);
     free(engine->running);
     free(engine->nodes);
     free(engine->links);

@@ -5,7 +5,7 @@
 #include "base/ring.h"
 #include "engine/event_log.h"
 #include "engine/faults.h"
-#include "engine/node.h"
+#include "engine/sides.h"
 #include "engine/workers.h"
 #include "mrc_path_policy.h"
 #include "route/graph.h"
@@ -17,18 +17,21 @@ struct engine {
     struct graph graph;
     struct mrc_long_cable *long_cables; /* `config.distance` points to them */
     struct mrc_path_policy path_policy;
-    mrc_time now; /* everything before it has happened */
+    mrc_time now; /* everything before it has happened, unless one side is still catching up */
     /* If set, this is the flow engine. It then has no nodes, links, workers or frames. */
     struct flow_engine *flow;
     struct node *nodes;
     struct link *links;
     uint32_t link_count;
-    struct agenda agenda; /* a slot for each node */
+    struct side sides[SIDES];
+    mrc_time longest_window_ps;
     struct wire *wire;
     struct workers *workers;
     struct frame_pool pool;
     struct frame_cache *caches; /* one for each worker */
+    struct gatherer *gatherers; /* likewise */
     struct capture *captures;
+    bool was_capturing; /* in its latest run */
     struct faults faults;
     struct event_log log;
     struct runner runner;          /* of schedules */
@@ -37,13 +40,10 @@ struct engine {
     _Atomic bool out_of_memory; /* once set, the engine can only be read, stopped and destroyed */
 
     uint32_t *running; /* the numbers of this window's nodes, in ascending order */
-    uint32_t running_count;
-    uint32_t share_count; /* into which those nodes are dealt, for the threads */
+    uint32_t running_count, previous_count; /* in this window, and in the one before */
+    uint32_t share_count;                   /* into which those nodes are dealt, for the threads */
     mrc_time window_end;
-    struct node **receivers; /* the nodes toward which frames wait for the wire */
-    uint32_t receiver_count;
-    mrc_time transfer_due; /* none of those frames arrives before this */
-    bool backwards; /* each transfer begins where the last ended, with what is still in the cache */
+    struct side *receiving; /* in this transfer */
 
     struct ring notices;    /* on their way to the hosts, in time order */
     struct ring for_python; /* those that have arrived, and that Python must see */

@@ -1,4 +1,4 @@
-/* What a link does to a frame: time, faults, counters and the digest. */
+/* What a link does to a frame: time and faults. */
 #include "engine/link.h"
 
 #include "base/compact.h"
@@ -6,7 +6,6 @@
 #include "engine/rules.h"
 #include "packet/envelope.h"
 
-#include <endian.h>
 #include <stdlib.h>
 
 enum { MAX_STRAYS = 4096 };
@@ -134,45 +133,6 @@ void link_deliver_outbox(struct link *link)
     *(link->inbox.head ? &link->inbox.tail->next : &link->inbox.head) = link->outbox.head;
     link->inbox.tail = link->outbox.tail;
     link->outbox.head = NULL;
-}
-
-static inline uint64_t absorb(uint64_t hash, uint64_t word)
-{
-    hash = (hash ^ word) * 0x9E3779B97F4A7C15;
-    return hash ^ hash >> 32;
-}
-
-/* The frame's time, length, headers and last bytes. Those hold the iCRC, and so the payload.
- * It shows that two runs differ; it is no defence against someone who wants them to look alike. */
-static ALWAYS_INLINE uint64_t digest_frame(uint64_t digest, struct frame *frame,
-                                           size_t header_bytes)
-{
-    const uint8_t *bytes = frame->bytes;
-    uint64_t even = absorb(1, (uint64_t)frame->time);
-    uint64_t odd = absorb(frame->length, le64toh(frame_ending(frame)));
-    size_t at = 0;
-#pragma GCC unroll 16
-    for (; at + 16 <= header_bytes; at += 16) {
-        even = absorb(even, load_le64(bytes + at));
-        odd = absorb(odd, load_le64(bytes + at + 8));
-    }
-    if (at + 8 <= header_bytes)
-        even = absorb(even, load_le64(bytes + at));
-    return absorb(absorb(digest, even), odd);
-}
-
-struct frame *link_receive(struct link *link, const struct mrc_config *config)
-{
-    struct frame *frame = frame_take(&link->inbox);
-    frame_forbid_from(frame, frame->length);
-    link->frames++;
-    link->bytes += frame->length;
-    /* With a constant length the compiler leaves no loop, whose end the CPU might guess wrong. */
-    link->digest = frame->length >= FRAME_HEADER_BYTES
-                       ? digest_frame(link->digest, frame, FRAME_HEADER_BYTES)
-                       : digest_frame(link->digest, frame, frame->length);
-    series_add(&link->load, SERIES_SUM, &config->sampling, frame->time, frame->length);
-    return frame;
 }
 
 bool link_add_stray(struct link *link, struct frame *frame)

@@ -61,8 +61,6 @@ void link_transmit(struct link *link, const struct mrc_config *config, struct fr
 void link_deliver(struct link *link, struct frame *frame);
 /* Delivers the whole outbox in that way. */
 void link_deliver_outbox(struct link *link);
-/* Takes the first frame of the inbox, and counts it. */
-struct frame *link_receive(struct link *link, const struct mrc_config *config);
 
 /* Queues an injected or foreign frame to go ahead of the device's own. False if too many wait. */
 bool link_add_stray(struct link *link, struct frame *frame);

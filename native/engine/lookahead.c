@@ -4,112 +4,117 @@
  * waits a full trip to memory, though the CPU could have dozens of such trips under way at once.
  *
  * So the chain is fetched in steps, and each step follows only the pointers that the one before it
- * has fetched. The steps form a pipeline: while one node runs, the next has had its last step, the
- * one after that its last but one, and so on. By a node's turn, all that it needs has arrived.
+ * has fetched. Nodes are taken in groups that fit the cache, and each step up to the frames is made
+ * for a whole group. The devices' own steps form a pipeline: while one node runs, the next has had
+ * its last step, the one after that its last but one, and so on.
  *
  * A wrong guess costs time, and never changes a result. */
 #include "engine/lookahead.h"
 
-enum step {
-    STEP_NODE,
-    STEP_TABLES,
-    STEP_DEVICE, /* the first of the device's own steps */
-    STEPS = STEP_DEVICE + DEVICE_PREFETCH_STEPS,
-    /* These are taken for each port, beside the device's last steps. A large switch has so many
-     * frames that they would leave the cache again if they came sooner. */
-    STEP_PORT = STEPS - 3,
-    STEP_FIRST_FRAME,
-    STEP_SECOND_FRAME, /* later frames are fetched as those before them arrive */
-};
+enum { GROUP_PORTS = 64 }; /* a group is full once this many of its ports are worth fetching */
 
-/* A CPU drops prefetches, or waits, when too many are under way. So a switch's ports are fetched a
- * few at a time, with some events of the running node in between. */
-enum { PORTS_AT_ONCE = 2, EVENTS_BETWEEN = 6 };
+struct group {
+    struct node *nodes[MOST_NODES_GATHERED];
+    uint32_t count, ports;
+};
 
 /* When few of a large switch's ports have work, fetching them all would cost more than it saves. */
 static uint32_t ports_to_fetch(const struct node *node)
 {
     enum { PORTS_PER_EVENT = 8 };
-    const bool is_busy = node && (node->recent_events + 1) * PORTS_PER_EVENT >= node->port_count;
-    return is_busy ? node->port_count : 0;
+    return (node->recent_events + 1) * PORTS_PER_EVENT >= node->port_count ? node->port_count : 0;
+}
+
+/* A CPU drops prefetches when too many are under way, but never a load. */
+static ALWAYS_INLINE void load_line(const void *address)
+{
+    (void)*(const volatile char *)address;
 }
 
 static ALWAYS_INLINE void fetch_tables(const struct node *node)
 {
     prefetch(node->device, sizeof *node->device);
+    __builtin_prefetch(node->awaited);
     if (!ports_to_fetch(node))
         return;
     prefetch(node->ports, node->port_count * sizeof *node->ports);
     prefetch((const void *)node->sent, node->port_count * sizeof(void *));
 }
 
-static ALWAYS_INLINE void fetch_port(const struct node *node, uint32_t port)
+static ALWAYS_INLINE void fetch_ports(const struct node *node)
 {
-    __builtin_prefetch(node->ports[port].out);
-    __builtin_prefetch(&node->ports[port].in->to);
-    __builtin_prefetch(&node->device->woken[port]);
-    prefetch(&node->device->ports[port], offsetof(struct egress, queues[QUEUE_DATA + 1]));
-    /* A port has two slots in the agenda, and each slot has two keys. */
-    __builtin_prefetch(&node->agenda.keys[4 * (size_t)port]);
-    __builtin_prefetch(&node->agenda.times[2 * (size_t)port]);
-}
-
-static ALWAYS_INLINE void fetch_first_frames(const struct node *node, uint32_t port, mrc_time end)
-{
-    if (node_next_arrival(node, port) < end)
-        node_prefetch_frame(node, node->ports[port].in->inbox.head);
-    const struct egress *egress = &node->device->ports[port];
-    for (unsigned rest = egress->backlog & ~BACKLOG_LINK_LOCAL; rest; rest &= rest - 1) {
-        const struct frame_list *queued = &egress->queues[__builtin_ctz(rest)].frames;
-        __builtin_prefetch(queued->head);
-        __builtin_prefetch(queued->tail);
+    for (uint32_t port = 0, ports = ports_to_fetch(node); port < ports; port++) {
+        const struct egress *egress = &node->device->ports[port];
+        load_line(node->ports[port].out);
+        load_line(&node->ports[port].in->digest);
+        load_line(&node->device->woken[port]);
+        load_line(egress);
+        load_line(&egress->queues[QUEUE_CONTROL]);
+        load_line(&egress->queues[QUEUE_DATA].lead);
+        load_line(&node->departures.keys[2 * (size_t)port]); /* each slot has two keys */
+        load_line(&node->departures.times[port]);
     }
 }
 
-static ALWAYS_INLINE void fetch_second_frame(const struct node *node, uint32_t port, mrc_time end)
+static ALWAYS_INLINE void fetch_queued_frames(const struct node *node)
 {
-    if (node_next_arrival(node, port) < end && node->ports[port].in->inbox.head->next)
-        node_prefetch_frame(node, node->ports[port].in->inbox.head->next);
-}
-
-/* `at` has the node at each step, and then the one that runs. Any may be NULL. */
-static ALWAYS_INLINE void advance(struct node *const at[STEPS + 1], struct frame_cache *frames,
-                                  mrc_time end)
-{
-    if (at[STEP_NODE])
-        prefetch(at[STEP_NODE], sizeof(struct node));
-    if (at[STEP_TABLES])
-        fetch_tables(at[STEP_TABLES]);
-    for (unsigned step = STEP_DEVICE; step < STEPS; step++)
-        if (at[step] && at[step]->device->ops->prefetch)
-            at[step]->device->ops->prefetch(at[step]->device, step - STEP_DEVICE);
-
-    const uint32_t ports = ports_to_fetch(at[STEP_PORT]);
-    const uint32_t firsts = ports_to_fetch(at[STEP_FIRST_FRAME]);
-    const uint32_t seconds = ports_to_fetch(at[STEP_SECOND_FRAME]);
-    uint32_t events = 0;
-    for (uint32_t port = 0; port < MAX(ports, MAX(firsts, seconds)); port++) {
-        if (at[STEPS] && port && port % PORTS_AT_ONCE == 0)
-            events += node_run(at[STEPS], frames, end, EVENTS_BETWEEN);
-        if (port < ports)
-            fetch_port(at[STEP_PORT], port);
-        if (port < firsts)
-            fetch_first_frames(at[STEP_FIRST_FRAME], port, end);
-        if (port < seconds)
-            fetch_second_frame(at[STEP_SECOND_FRAME], port, end);
+    for (uint32_t port = 0, ports = ports_to_fetch(node); port < ports; port++) {
+        const struct egress *egress = &node->device->ports[port];
+        for (unsigned rest = egress->backlog & ~BACKLOG_LINK_LOCAL; rest; rest &= rest - 1) {
+            load_line(egress->queues[__builtin_ctz(rest)].frames.head);
+            load_line(egress->queues[__builtin_ctz(rest)].frames.tail);
+        }
     }
-    if (at[STEPS])
-        at[STEPS]->recent_events = events + node_run(at[STEPS], frames, end, UINT32_MAX);
 }
 
-void lookahead_run(struct node_share share, struct frame_cache *frames, mrc_time end)
+/* Takes one step for the node at place `first`, and later steps for the nodes before it. */
+static ALWAYS_INLINE void advance_devices(const struct group *group, uint32_t first)
 {
-    struct node *at[STEPS + 1] = {0};
-    for (uint32_t place = 0; place < share.count + STEPS * share.stride; place += share.stride) {
-        for (unsigned step = STEPS; step; step--)
-            at[step] = at[step - 1];
-        at[0] = place < share.count ? &share.nodes[share.numbers[place]] : NULL;
-        advance(at, frames, end);
+    for (unsigned step = 0; step < DEVICE_PREFETCH_STEPS && step <= first; step++) {
+        const struct node *node = first - step < group->count ? group->nodes[first - step] : NULL;
+        if (node && node->device->ops->prefetch)
+            node->device->ops->prefetch(node->device, step);
+    }
+}
+
+static void run_group(const struct group *group, struct gatherer *gatherer,
+                      struct frame_cache *frames, mrc_time end)
+{
+    for (uint32_t place = 0; place < group->count; place++)
+        fetch_tables(group->nodes[place]);
+    for (uint32_t place = 0; place < group->count; place++)
+        fetch_ports(group->nodes[place]);
+    arrivals_gather(gatherer, group->nodes, group->count, end);
+    for (uint32_t place = 0; place < group->count; place++)
+        fetch_queued_frames(group->nodes[place]);
+
+    node_prefetch_first_arrivals(group->nodes[0], &gatherer->of_node[0]);
+    for (uint32_t first = 0; first < DEVICE_PREFETCH_STEPS; first++)
+        advance_devices(group, first);
+    for (uint32_t place = 0; place < group->count; place++) {
+        advance_devices(group, place + DEVICE_PREFETCH_STEPS);
+        if (place + 1 < group->count)
+            node_prefetch_first_arrivals(group->nodes[place + 1], &gatherer->of_node[place + 1]);
+        struct node *node = group->nodes[place];
+        node->recent_events = node_run(node, &gatherer->of_node[place], frames, end);
+    }
+}
+
+void lookahead_run(struct node_share share, struct gatherer *gatherer, struct frame_cache *frames,
+                   mrc_time end)
+{
+    struct group group = {0};
+    for (uint32_t place = 0; place < share.count; place += share.stride) {
+        const uint32_t ahead = place + MOST_NODES_GATHERED * share.stride;
+        if (ahead < share.count)
+            prefetch(&share.nodes[share.numbers[ahead]], sizeof(struct node));
+        struct node *node = group.nodes[group.count++] = &share.nodes[share.numbers[place]];
+        group.ports += ports_to_fetch(node);
+        if (group.count == MOST_NODES_GATHERED || group.ports >= GROUP_PORTS ||
+            place + share.stride >= share.count) {
+            run_group(&group, gatherer, frames, end);
+            group.count = group.ports = 0;
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-/* Runs nodes whose state has left the CPU's caches, and prefetches it ahead of their turns. */
+/* Runs nodes whose state has left the CPU's caches, and fetches it ahead of their turns. */
 #pragma once
 
 #include "engine/node.h"
@@ -10,8 +10,9 @@ struct node_share {
     uint32_t count, stride;
 };
 
-/* The same as node_run on each node of the share. */
-void lookahead_run(struct node_share share, struct frame_cache *frames, mrc_time end);
+/* The same as arrivals_gather and node_run on each node of the share. */
+void lookahead_run(struct node_share share, struct gatherer *gatherer, struct frame_cache *frames,
+                   mrc_time end);
 /* For the pass after a window that takes the nodes' sent frames, from the last of `numbers` to the
  * first. It is now at `place`. */
 void lookahead_fetch_senders(const struct node *nodes, const uint32_t *numbers, uint32_t place);

@@ -21,7 +21,7 @@ struct device_ops {
     /* Prefetches its state, a little more with each step: see engine/lookahead.c. Before step 0,
      * only its `struct device` has been fetched. */
     void (*prefetch)(const struct device *device, unsigned step);
-    /* If `expects_frames` is set: a look at the frame that will arrive next on some port. */
+    /* If `expects_frames` is set: a look at a frame that will arrive soon. */
     void (*expect_frame)(struct device *device, const struct frame *frame);
     void (*clear_series)(struct device *device);
     void (*release)(struct device *device);

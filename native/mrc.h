@@ -226,6 +226,7 @@ enum mrc_notice_kind {
     /* These never reach Python. */
     MRC_NOTICE_PLACED,    /* a whole write has arrived; only if the QP has `reports_writes` */
     MRC_NOTICE_DRAINED,   /* work has ended with no completion: an unsignalled send, a datagram */
+    MRC_NOTICE_RESENT,    /* a packet was sent again; only if the QP has `reports_next_resend` */
     MRC_NOTICE_PEER_PORT, /* peer; plane; value: 1 if the peer reports that port up */
     MRC_NOTICE_DEADLOCK,  /* of a switch, whose watchdog has emptied a queue. value: the port */
     MRC_NOTICE_TURN       /* value: the number of a program that is due a turn */

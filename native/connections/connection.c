@@ -14,7 +14,6 @@
 struct posted {
     struct ticket ticket;
     mrc_time doorbell;
-    uint64_t retransmits; /* of the connection, before this write */
     uint32_t length;
     bool is_last, reports_arrival;
 };
@@ -63,6 +62,7 @@ static void post_writes(struct nic *nic, const struct nic_call *call)
     struct connection *connection = ((struct end *)call->subject)->connection;
     struct mrc_work request = {
         .rkey = key_of(&connection->receiver), .is_signaled = true, .count = 1};
+    connection->sender.qp->reports_next_resend = true;
     for (; connection->posted_writes != connection->writes.tail; connection->posted_writes++) {
         const struct posted *write = ring_at(&connection->writes, connection->posted_writes);
         if (write->doorbell > call->time)
@@ -171,15 +171,12 @@ void connection_send(struct connection *connection, const struct transfer *trans
     const struct posted *previous = ring_first(writes) ? ring_at(writes, writes->tail - 1) : NULL;
     if (!previous || previous->doorbell != doorbell) /* else one call posts them all */
         call_nic_later(&connection->sender, (struct nic_call){.run = post_writes});
-    const struct qp *qp = connection->sender.qp;
-    const uint64_t retransmits = qp ? qp->stats.retransmits : 0;
     uint64_t left = transfer->bytes;
     do {
         const uint32_t length = (uint32_t)MIN(left, MAX_MESSAGE_BYTES);
         left -= length;
-        *(struct posted *)ring_push(writes) =
-            (struct posted){transfer->ticket, doorbell, retransmits,
-                            length,           !left,    !left && transfer->reports_arrival};
+        *(struct posted *)ring_push(writes) = (struct posted){
+            transfer->ticket, doorbell, length, !left, !left && transfer->reports_arrival};
     } while (left);
 }
 
@@ -188,7 +185,7 @@ static void describe_write(const struct connection *connection, const struct pos
 {
     const struct qp *qp = connection->sender.qp;
     struct mrc_bottleneck *bottleneck = &connection->network->network.bottleneck;
-    *bottleneck = (struct mrc_bottleneck){.was_resent = qp->stats.retransmits > write->retransmits};
+    *bottleneck = (struct mrc_bottleneck){.was_resent = connection->resent_at >= write->doorbell};
     if (qp->transport->route_of && qp->requester_state) {
         const struct route route = qp->transport->route_of(qp);
         bottleneck->plane = (uint8_t)route.plane;
@@ -236,6 +233,8 @@ void connection_handle_notice(struct end *end, const struct mrc_notice *notice)
     if (notice->kind == MRC_NOTICE_FAILED) {
         if (end == &connection->sender) /* a receiver's failure reaches it as a NAK */
             report_failure(connection, notice->status);
+    } else if (notice->kind == MRC_NOTICE_RESENT) {
+        connection->resent_at = notice->time - connection->network->engine->config.nic_latency_ps;
     } else if (completion->opcode >= MRC_COMPLETION_RECV) {
         report_arrival(connection, completion->imm);
     } else if (completion->status == MRC_STATUS_SUCCESS) { /* every write is signalled */

@@ -42,6 +42,9 @@ struct connection {
     uint32_t traffic_class;
     uint32_t index; /* among the QPs of its two ranks; see qpn_of_pair */
     mrc_time closes_at;
+    /* Its first resend after the latest doorbell that had one; or 0. A notice brings this, since
+     * the QP's own counters may be ahead of the runner by any part of a window. */
+    mrc_time resent_at;
 };
 
 /* A reserved connection opens at once, and any other when a doorbell would reach its NICs. */

@@ -93,14 +93,15 @@ void dispatcher_remove(struct dispatcher *dispatcher, uint32_t host, struct tabl
 
 bool dispatcher_takes(struct dispatcher *dispatcher, const struct mrc_notice *notice)
 {
-    const bool completes = notice->kind == MRC_NOTICE_COMPLETION;
-    if (!(completes || notice->kind == MRC_NOTICE_FAILED) ||
+    const bool is_resend = notice->kind == MRC_NOTICE_RESENT;
+    const bool is_only_ours = is_resend || notice->kind == MRC_NOTICE_COMPLETION;
+    if (!(is_only_ours || notice->kind == MRC_NOTICE_FAILED) ||
         !find_end(dispatcher, notice->host, notice->qpn))
-        return false;
+        return is_resend;
     if (!ring_first(&dispatcher->notices))
         runner_set_urgent_timer(&dispatcher->engine->runner, &dispatcher->timer, notice->time);
     *(struct mrc_notice *)ring_push(&dispatcher->notices) = *notice;
-    return completes;
+    return is_only_ours;
 }
 
 bool mrc_schedules_have_qp(const struct engine *engine, uint32_t host, uint32_t qpn)

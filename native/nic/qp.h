@@ -35,6 +35,7 @@ struct qp {
     struct far_timing *far; /* see distance.h */
     bool connected;         /* it has been in RTR since its last reset */
     bool reported_plugin_fault;
+    bool reports_next_resend;
     uint8_t owed_responses; /* READs and atomics that it has yet to answer in full */
     uint32_t recent_rkey;   /* that its peer used last; only a hint for prefetching */
     /* Only its transport knows what these point to. Each is NULL until that makes it. */
@@ -163,6 +164,16 @@ static inline void qp_sample(struct qp *qp, enum mrc_qp_series which, uint64_t v
     struct series *series = qp->shared_series ? qp->shared_series : qp->series;
     series_add(&series[which], qp_series_kind(which), &qp->nic->device.config->sampling, now,
                value);
+}
+
+/* Counts a data packet that has been sent. */
+static inline void qp_count_sent(struct qp *qp, bool is_resend, mrc_time now)
+{
+    *(is_resend ? &qp->stats.retransmits : &qp->stats.packets) += 1;
+    if (is_resend && qp->reports_next_resend) {
+        qp->reports_next_resend = false;
+        qp_notify(qp, MRC_NOTICE_RESENT, now);
+    }
 }
 
 /* Counts a packet whose payload has been placed. */

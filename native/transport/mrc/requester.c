@@ -86,7 +86,7 @@ static void transmit(struct qp *qp, uint32_t number, psn_t psn, struct mrc_packe
     const uint32_t wire_bytes = qp_send_data(qp, number, offset, packet, path_route(qp, path), now);
     if (!wire_bytes)
         return;
-    *(packet->bth.rtx ? &qp->stats.retransmits : &qp->stats.packets) += 1;
+    qp_count_sent(qp, packet->bth.rtx, now);
     congestion_on_send(&requester_of(qp)->congestion, wire_bytes, requester_of(qp)->flight.inflight,
                        now);
 }

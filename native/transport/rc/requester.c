@@ -119,7 +119,7 @@ static bool send_packet(struct qp *qp, uint32_t number, psn_t psn, psn_t end_psn
         qp_send_data(qp, number, offset, &packet, rc_requester_route(qp), now);
     if (!wire_bytes)
         return false;
-    *(psn < rc_requester_of(qp)->unsent_psn ? &qp->stats.retransmits : &qp->stats.packets) += 1;
+    qp_count_sent(qp, psn < rc_requester_of(qp)->unsent_psn, now);
     congestion_on_send(rc_congestion_of(qp), wire_bytes, rc_inflight(qp), now);
     return true;
 }

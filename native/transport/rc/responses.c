@@ -233,7 +233,7 @@ static bool send_response(struct qp *qp, const struct fetch *fetch, struct part 
         return false;
     }
     const uint32_t wire_bytes = nic_finish(qp->nic, &packet, draft, now) + ETH_OVERHEAD_BYTES;
-    *(part.next < fetch->unsent ? &qp->stats.retransmits : &qp->stats.packets) += 1;
+    qp_count_sent(qp, part.next < fetch->unsent, now);
     qp->stats.plane_bytes[route.plane] += length;
     congestion_on_send(rc_congestion_of(qp), wire_bytes, rc_inflight(qp), now);
     return true;

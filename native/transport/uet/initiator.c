@@ -239,8 +239,7 @@ static void send_write(struct initiator *initiator, uint32_t number, psn_t psn, 
                                              path_route(qp, pick.path), now);
     if (!wire_bytes)
         return;
-    qp->stats.packets += !is_resend;
-    qp->stats.retransmits += is_resend;
+    qp_count_sent(qp, is_resend, now);
     congestion_on_send(&initiator->congestion, wire_bytes, flight->inflight, now);
     initiator_settle(initiator, now);
 }

@@ -90,6 +90,19 @@ async def test_jobs_flows_and_faults_share_a_fabric_with_one_digest():
     assert any(event.state == "ASSUMED_BAD" and event.host == "h1" for event in first.events)
 
 
+@pytest.mark.parametrize("seed", [4, 8, 9])
+async def test_the_window_does_not_change_what_a_critical_path_blames_on_loss(seed):
+    model = {"layers": 4, "hidden": 256, "sequence": 128}
+    tables = {
+        "job": [{"model": model, "compute": "5us", "tp": 2, "dp": 2, "steps": 2}],
+        "fault": [fault("loss", "p1-spine0", rate="5%")],
+    }
+    first = await run(**tables, fabric={"wire": "memory", "seed": seed})
+    second = await run(**tables, fabric={"wire": "memory", "seed": seed, "window": "37ns"})
+    assert first.jobs[0].retransmits > 0
+    assert first.jobs == second.jobs
+
+
 async def test_a_job_that_is_cut_off_ends_early_and_says_why():
     job = {"model": MODEL, "compute": "10us", "scale": 0.01, "dp": 4}
     result = await run(job=[job], fault=[fault("blackhole", "h2")], fabric=FABRIC)

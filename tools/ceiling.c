@@ -1,5 +1,5 @@
 /* The raw-socket ceiling: the fabric's traffic over the fabric's veths, with no protocol at all.
- * In each window every link carries two full frames, as it does in a permutation at line rate.
+ * In each round every link carries two full frames: those of one link latency at line rate.
  * They have real headers and addresses, since the kernel's work depends on those. */
 #include <linux/if_packet.h>
 #include <netinet/in.h>

@@ -1,5 +1,5 @@
 /* One direction of a cable. The sender fills its outbox, the wire carries that to its inbox, and
- * the receiver takes each frame from there at the time that it is due. */
+ * the receiver takes each frame from there in the window in which it is due. */
 #pragma once
 
 #include "base/frame.h"

@@ -13,8 +13,7 @@ struct engine;
 enum { SIDES = 2 }; /* hosts are on the first */
 
 struct side {
-    struct agenda
-        agenda; /* a slot for each node of the fabric; those of the other side stay empty */
+    struct agenda agenda;    /* a slot for every node, though only its own fill theirs */
     struct node **receivers; /* its nodes toward which frames wait for the wire */
     uint32_t receiver_count;
     mrc_time transfer_due; /* none of those frames arrives before this; NEVER if there is none */
